@@ -18,27 +18,28 @@
 //! Throughout, X is the data, of n rows and p columns, and k components are kept. A solver asks an
 //! [`Operator`] for whole passes over X and never touches a row, so each solver is written once.
 
-mod context;
+mod base;
 mod cpu;
-mod crew;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod data;
-mod error;
+mod kernel;
 mod linalg;
-mod memory;
 mod model;
+mod pass;
 mod solver;
 
-pub use context::{Context, Event, Observer};
-pub use cpu::{Cpu, InstructionSet, PreparedSparse, Real};
-pub use data::{Dense, Element, Indices, Sparse, Values};
-pub use error::{Error, Result};
-pub use linalg::{
-    Affine, Backend, Block, Centre, Costs, Eigen, Keep, Moments, Noise, Operator, Order, Output, Precision,
-    Quadratic, Reading, Scatter, Transform, load_lapack, stack_factors,
+pub use base::{
+    Context, Element, Error, Event, InstructionSet, Observer, Precision, Result, ensure_room, zeros,
 };
-pub use memory::{ensure_room, zeros};
+pub use cpu::PreparedSparse;
+pub use data::{Dense, Indices, Sparse, Values};
+pub use kernel::simd::Real;
+pub use linalg::{Backend, Cpu, Eigen, Keep, load_lapack, stack_factors};
 pub use model::*;
 pub use ndarray;
+pub use pass::{
+    Affine, Block, Centre, Costs, Moments, Noise, Operator, Order, Output, Quadratic, Reading, Scatter,
+    Transform,
+};
 pub use solver::{Options, Solver, flip_signs};

@@ -1,10 +1,11 @@
 //! Nominal seconds that the host's work takes on two cores. `cargo bench -p seraplot` fits the constants.
 //! Those of the passes lie midway between the fits of Zen 4 and Zen 5, each relative to its thin products.
 
-use super::pairs::Pairs;
-use super::tile::LINE;
+use crate::base::{Context, Element};
+use crate::kernel::int16::Pairs;
+use crate::kernel::tile::LINE;
 use crate::linalg::MAX_ORDER;
-use crate::{Context, Costs, Element, Reading};
+use crate::pass::{Costs, Reading};
 
 /// For each byte: the half of reading it that does not hide behind arithmetic.
 const READ: f64 = 1.6e-11;
@@ -14,20 +15,6 @@ const NORMAL: f64 = 3.5e-12;
 const GRAM: [f64; 2] = [1.1e-12, 1.1e-11];
 /// For each cell of a noisy one: for each column, once, if it must be transposed, and for each stored byte.
 const NOISY: [f64; 4] = [2.6e-12, 1.7e-11, 1.9e-10, 2.2e-11];
-/// For each cell of a symmetric matrix: for each column, for each one beyond `CACHED_ORDER`, once, and for each
-/// wanted eigenvector.
-const EIGH: [f64; 4] = [4.7e-12, 3e-11, 2.5e-8, 3.7e-11];
-/// Beyond this order, the eigensolver reads its matrix from memory.
-const CACHED_ORDER: f64 = 1500.0;
-/// For each operation in products of thin blocks, which are partly bound by memory.
-pub const THIN: f64 = 1.3e-11;
-
-/// The direct eigensolver.
-pub fn eigh(order: usize, kept: usize) -> f64 {
-    let [n, k] = [order, kept].map(|len| len as f64);
-    n * n * (EIGH[0] * n + EIGH[1] * (n - CACHED_ORDER).max(0.0) + EIGH[2] + EIGH[3] * k)
-}
-
 /// The arithmetic of the Gram pass over a matrix A of this shape, with this many bytes in each number.
 pub fn gram([rows, order]: [usize; 2], size: usize) -> f64 {
     rows as f64 * (order * size) as f64 * (GRAM[0] * order as f64 + GRAM[1])

@@ -2,21 +2,23 @@
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis};
 
-use super::backend::Cpu;
 use super::fold::Folded;
 use super::gram::{AsFloats, AsPairs, Products, exact_gram, gram};
 use super::load::{Loader, Source};
 use super::measure::Measure;
 use super::normal::{can_follow_rows, normal};
-use super::pairs::{Pairs, note};
 use super::project::apply;
 use super::sums::column_sums;
-use super::tile::LINE;
 use super::{passes, product, residual};
-use crate::linalg::{provisional_origin, transform_in_either_float};
-use crate::{
-    Affine, Context, Costs, Dense, Element, Error, Moments, Noise, Operator, Order, Precision, Quadratic,
-    Reading, Real, Result, Scatter,
+use crate::base::{Context, Element, Error, Precision, Result};
+use crate::data::Dense;
+use crate::kernel::int16::{Pairs, note};
+use crate::kernel::simd::Real;
+use crate::kernel::tile::LINE;
+use crate::linalg::Cpu;
+use crate::pass::{
+    Affine, Costs, Moments, Noise, Operator, Order, Quadratic, Reading, Scatter, provisional_origin,
+    transform_in_either_float,
 };
 
 /// Evaluates `$body` with `$loader` bound to a loader of the reading's precision.

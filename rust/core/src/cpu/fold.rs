@@ -2,8 +2,10 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::tile::LINE;
-use crate::{Affine, Centre, Dense, Precision, Reading, Scatter};
+use crate::base::Precision;
+use crate::data::Dense;
+use crate::kernel::tile::LINE;
+use crate::pass::{Affine, Centre, Reading, Scatter};
 
 /// Fewer rows do not repay the preparation.
 const MIN_ROWS: usize = 4096;

@@ -4,18 +4,18 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 
-use super::dots::{RUN_BYTES, dots};
-use super::gemm::{BLOCK_ROWS, Update, gemm};
 use super::load::Loader;
-use super::pairs::{self, Pairs, Record, Rounded, note};
-use super::passes::add_up;
-use super::prefetch::Prefetch;
-use super::simd::Real;
+use super::quantization::{self, Record};
 use super::sums::{drain, sum_columns, sum_rows};
-use super::tile::{LINE, Tile};
-use crate::context::{chunks, split};
-use crate::memory::zeros;
-use crate::{Context, InstructionSet, Noise, Result};
+use crate::base::{Context, InstructionSet, Result, chunks, split, zeros};
+use crate::kernel::dots::{RUN_BYTES, dots};
+use crate::kernel::gemm::{BLOCK_ROWS, Update, gemm};
+use crate::kernel::int16::{self, Pairs, Rounded, note};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::Real;
+use crate::kernel::tile::{LINE, Tile};
+use crate::linalg::{add_up, mirror_lower};
+use crate::pass::Noise;
 
 /// The widest block of the output that one task makes. Its tile then fits the second-level cache.
 const MAX_BLOCK: usize = 1024;
@@ -23,7 +23,7 @@ const MAX_BLOCK: usize = 1024;
 const BLOCK_STEP: usize = 48;
 /// Rows of a tile: enough to repay each visit to the output. Products of differences of bytes, summed over
 /// this many rows, are still exact in float32.
-const HEIGHT: usize = pairs::MAX_ROWS;
+const HEIGHT: usize = int16::MAX_ROWS;
 /// Rows that are summed in the working precision before the sum moves to float64.
 pub const ROUNDED_RUN: usize = 2048;
 /// Threads get their own copy of the output while all copies fit this many bytes, or a share of the input.
@@ -117,7 +117,7 @@ impl Multiplier<f32> for AsPairs {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
-        pairs::round(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
+        int16::round(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
     }
 
     fn record(&self, operand: &Operand<f32>, corner: [usize; 2]) -> Option<Record> {
@@ -188,7 +188,7 @@ pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>
     let mut matrix = outputs.swap_remove(0);
     outputs.into_iter().for_each(|output| matrix += &output);
     mirror_lower(&mut matrix);
-    Ok(Products { matrix, sums, noise: pairs::noise(records, p) })
+    Ok(Products { matrix, sums, noise: quantization::noise(records, p) })
 }
 
 /// [`gram`] of a few columns that are each contiguous, which need no transposing for their dot products.
@@ -253,7 +253,10 @@ impl Task<'_> {
             };
         let work = height * m * if diagonal { width / 2 + BLOCK_ROWS } else { width };
         let operand = |columns| {
-            Ok::<_, crate::Error>(Operand { tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)? })
+            Ok::<_, crate::base::Error>(Operand {
+                tile: Tile::empty(),
+                notes: Tile::zeros(note::COUNT, columns)?,
+            })
         };
         let (mut left, mut right, mut spare) = (operand(m)?, operand(width)?, Tile::empty());
         let (mut products, mut sums) = (Tile::<T>::zeros(m, width)?, Array2::zeros((note::SUMS, width)));
@@ -310,20 +313,5 @@ impl Task<'_> {
             cx.advance(stretch.len())?;
         }
         Ok(diagonal.then_some(Findings { columns: self.right, sums, records }))
-    }
-}
-
-/// Copies the lower triangle of a row-major matrix over the upper.
-pub fn mirror_lower(matrix: &mut Array2<f64>) {
-    /// Blocks of this order keep both triangles' lines in cache.
-    const BLOCK: usize = 32;
-    let order = matrix.nrows();
-    let cells = matrix.as_slice_mut().expect("the matrix is row-major");
-    for rows in chunks(0..order, BLOCK) {
-        for columns in chunks(0..rows.end, BLOCK) {
-            for j in columns {
-                (rows.start.max(j + 1)..rows.end).for_each(|i| cells[j * order + i] = cells[i * order + j]);
-            }
-        }
     }
 }

@@ -7,12 +7,13 @@ use std::ops::Range;
 use ndarray::ArrayView2;
 use pulp::Simd;
 
-use super::prefetch::{Prefetch, fetch, fetch_cells};
 use super::shift::{RUN, Shift};
-use super::simd::{Real, kernel, lanes, load, store, unrolled};
-use super::tile::{LINE, Tile};
-use crate::context::chunks;
-use crate::{Context, Dense, InstructionSet, Precision, Reading, Result, Sparse};
+use crate::base::{Context, InstructionSet, Precision, Result, chunks};
+use crate::data::{Dense, Sparse};
+use crate::kernel::prefetch::{Prefetch, fetch, fetch_cells};
+use crate::kernel::simd::{Real, kernel, lanes, load, store, unrolled};
+use crate::kernel::tile::{LINE, Tile};
+use crate::pass::Reading;
 
 /// Lines that share one load of the shifts.
 const GROUP: usize = 4;
@@ -147,7 +148,7 @@ impl<'a, T: Real> Loader<'a, T> {
         tile.reshape(rows.len(), columns.len())?;
         for group in chunks(columns.clone(), TRANSPOSED_LINES) {
             self.load(rows.clone(), group.clone(), spare)?;
-            super::transpose::transpose_into(self.simd, spare, tile, group.start - columns.start);
+            crate::kernel::transpose::transpose_into(self.simd, spare, tile, group.start - columns.start);
         }
         Ok(())
     }
@@ -157,7 +158,7 @@ impl<'a, T: Real> Loader<'a, T> {
         let clip = |range: Range<usize>, end: usize| range.start.min(end)..range.end.min(end);
         let (lines, span) = self.locate(clip(rows, self.shape[0]), clip(columns, self.shape[1]));
         match self.lines {
-            Source::Dense(x) => Prefetch::of(x.block(lines, span), products),
+            Source::Dense(x) => x.block(lines, span).prefetch(products),
             Source::Sparse(_) => Prefetch::none(),
         }
     }

@@ -5,14 +5,14 @@ use std::ops::Range;
 use ndarray::{Array1, ArrayViewMut2};
 use pulp::Simd;
 
-use super::gemm::{Update, gemm};
 use super::load::{Loader, Source};
 use super::passes::{first_not_finite, padded};
 use super::project::{ROW_STEP, Weights};
-use super::simd::{Real, dot, kernel, lanes, load};
-use super::tile::Tile;
-use crate::context::chunks;
-use crate::{Context, Element, Quadratic, Result};
+use crate::base::{Context, Element, Result, chunks};
+use crate::kernel::gemm::{Update, gemm};
+use crate::kernel::simd::{Real, dot, kernel, lanes, load};
+use crate::kernel::tile::Tile;
+use crate::pass::Quadratic;
 
 /// A quadratic form, packed for a source.
 pub struct Measure<'a, T> {

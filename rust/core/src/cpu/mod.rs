@@ -1,40 +1,28 @@
 //! The host's backend and operators: tiled, threaded passes around one vectorised product kernel.
 
-mod backend;
 mod costs;
 mod dense;
-mod dots;
 mod fold;
-mod gemm;
 mod gram;
 mod load;
 mod measure;
 mod normal;
-mod pairs;
 mod passes;
-mod prefetch;
 mod project;
+mod quantization;
 mod shift;
-pub(crate) mod simd;
 mod sparse;
 mod sums;
-mod tile;
-mod transpose;
 mod unpacked;
 
 use ndarray::{Array2, ArrayView2};
 
-pub use backend::Cpu;
-pub(crate) use gemm::{BLOCK_ROWS, Update, gemm};
-pub(crate) use prefetch::Prefetch;
-pub use simd::{InstructionSet, Real};
 pub use sparse::PreparedSparse;
 #[cfg(feature = "cuda")]
 pub(crate) use sparse::less_pivot;
-pub(crate) use tile::Tile;
 
-use crate::memory::zeros;
-use crate::{Affine, Context, Precision, Quadratic, Reading, Result, Transform};
+use crate::base::{Context, Precision, Result, zeros};
+use crate::pass::{Affine, Quadratic, Reading, Transform};
 
 /// [`Operator::times`](crate::Operator::times) for data that a model can be applied to.
 fn product(

@@ -4,17 +4,16 @@ use std::ops::Range;
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::dots::{self, RUN_BYTES, dots};
-use super::gemm::{Columns, Update, gemm};
 use super::gram::ROUNDED_RUN;
 use super::load::Loader;
-use super::passes::{add_up, padded};
-use super::simd::{Real, axpy, kernel};
+use super::passes::padded;
 use super::sums::drain_rows;
-use super::tile::{LINE, Tile};
-use crate::context::{chunks, split};
-use crate::memory::zeros;
-use crate::{Context, Result};
+use crate::base::{Context, Result, chunks, split, zeros};
+use crate::kernel::dots::{self, RUN_BYTES, dots};
+use crate::kernel::gemm::{Columns, Update, gemm};
+use crate::kernel::simd::{Real, axpy, kernel};
+use crate::kernel::tile::{LINE, Tile};
+use crate::linalg::add_up;
 
 /// Whether the vectors can run along the rows of A, so that a block of any width fills them.
 pub fn can_follow_rows(row_major: bool, row_bytes: usize) -> bool {

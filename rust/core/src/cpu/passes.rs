@@ -2,16 +2,13 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::gemm::{Update, gemm};
-use super::gram::mirror_lower;
 use super::load::Loader;
-use super::prefetch::Prefetch;
-use super::simd::Real;
-use super::tile::{LINE, Tile};
-use crate::context::{chunks, split};
-use crate::linalg::{MAX_CALLERS, Triangle, factor_from_gram, stack_factors};
-use crate::memory::zeros;
-use crate::{Context, Error, Result};
+use crate::base::{Context, Error, Result, chunks, split, zeros};
+use crate::kernel::gemm::{Update, gemm};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::Real;
+use crate::kernel::tile::{LINE, Tile};
+use crate::linalg::{MAX_CALLERS, Triangle, add_up, factor_from_gram, mirror_lower, stack_factors};
 
 /// Bytes of a tile of whole rows: it, the next one and the vectors share the second-level cache.
 const TILE_BYTES: usize = 128 << 10;
@@ -29,11 +26,6 @@ impl<T: Real> Loader<'_, T> {
 /// The width to which the kernel pads this many columns, at most.
 pub fn padded<T>(columns: usize) -> usize {
     columns.next_multiple_of(LINE / size_of::<T>())
-}
-
-/// The sum of the threads' results, in their order.
-pub fn add_up(parts: Vec<Array2<f64>>, shape: [usize; 2]) -> Result<Array2<f64>> {
-    parts.into_iter().reduce(|total, part| total + part).map_or_else(|| zeros(shape[0], shape[1]), Ok)
 }
 
 /// `Qᵀ A`. Its rows are the axes of wide data, which so need no transposing.

@@ -2,14 +2,15 @@
 
 use ndarray::{Array1, ArrayViewMut2, Axis};
 
-use super::gemm::{Update, gemm};
 use super::load::{Loader, Source};
 use super::passes::{first_not_finite, padded};
-use super::simd::{Real, axpy, kernel};
-use super::tile::{LINE, Tile};
 use super::unpacked;
-use crate::context::chunks;
-use crate::{Affine, Context, Dense, Reading, Result};
+use crate::base::{Context, Result, chunks};
+use crate::data::Dense;
+use crate::kernel::gemm::{Update, gemm};
+use crate::kernel::simd::{Real, axpy, kernel};
+use crate::kernel::tile::{LINE, Tile};
+use crate::pass::{Affine, Reading};
 
 /// Tile heights are multiples of this, which every register block divides.
 pub const ROW_STEP: usize = 24;

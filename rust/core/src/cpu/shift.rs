@@ -1,9 +1,9 @@
 //! A reading's centre and scale, in the form that the tile loader applies.
 
-use super::simd::Real;
-use super::tile::LINE;
-use crate::memory::buffer;
-use crate::{Reading, Result};
+use crate::base::{Result, buffer};
+use crate::kernel::simd::Real;
+use crate::kernel::tile::LINE;
+use crate::pass::Reading;
 
 /// Columns whose terms can be read at a time. They stay in the first-level cache.
 pub const RUN: usize = 512;

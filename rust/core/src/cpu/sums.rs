@@ -3,11 +3,9 @@
 use ndarray::{Array1, Array2};
 
 use super::load::Loader;
-use super::simd::{Real, dot, kernel, lanes, load, store, unrolled};
-use super::tile::{LINE, Tile};
-use crate::context::{chunks, split};
-use crate::memory::buffer;
-use crate::{Context, Result};
+use crate::base::{Context, Result, buffer, chunks, split};
+use crate::kernel::simd::{Real, dot, kernel, lanes, load, store, unrolled};
+use crate::kernel::tile::{LINE, Tile};
 
 /// Bytes of a tile. It stays in the first-level cache.
 const TILE_BYTES: usize = 8 << 10;

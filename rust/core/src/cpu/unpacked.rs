@@ -4,15 +4,14 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::dots::{ROW_STEP, RUN_BYTES, dots};
-use super::gemm::Update;
 use super::load::Loader;
-use super::prefetch::Prefetch;
-use super::simd::{Real, axpy, kernel};
-use super::tile::{LINE, Tile};
-use crate::context::{chunks, split};
-use crate::memory::zeros;
-use crate::{Context, Dense, Result};
+use crate::base::{Context, Result, chunks, split, zeros};
+use crate::data::Dense;
+use crate::kernel::dots::{ROW_STEP, RUN_BYTES, dots};
+use crate::kernel::gemm::Update;
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::{Real, axpy, kernel};
+use crate::kernel::tile::{LINE, Tile};
 
 /// Up to this many rows, packing any weights takes longer than the product.
 const FEW_ROWS: usize = 6;

@@ -1,8 +1,7 @@
 //! Arrays that other libraries lend.
 
 use super::runtime::{Gpu, Stream, View};
-use crate::error::require;
-use crate::{Element, Result};
+use crate::base::{Element, Result, require};
 
 /// A matrix that another library holds in device memory.
 #[derive(Clone, Copy)]

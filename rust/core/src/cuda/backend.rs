@@ -5,7 +5,8 @@ use ndarray::{Array2, ArrayView2};
 use super::kernels::Update;
 use super::runtime::{Gpu, Matrix, View};
 use super::{eigen, factorize};
-use crate::{Backend, Context, Cpu, Eigen, Element, Event, Keep, Result};
+use crate::base::{Context, Element, Event, Result};
+use crate::linalg::{Backend, Cpu, Eigen, Keep};
 
 /// Products of thin blocks are bound by memory and by launches, and reach about this share of the peak.
 const THIN_SHARE: f64 = 0.05;

@@ -10,9 +10,8 @@ use cudarc::cusparse::sys::cusparseOperation_t::CUSPARSE_OPERATION_NON_TRANSPOSE
 use cudarc::cusparse::sys::*;
 
 use super::runtime::{Gpu, Matrix, View, checked};
-use crate::error::require;
-use crate::memory::buffer;
-use crate::{Element, Indices, Result, Sparse, Values};
+use crate::base::{Element, Result, buffer, require};
+use crate::data::{Indices, Sparse, Values};
 
 pub struct Csr {
     starts: Matrix,

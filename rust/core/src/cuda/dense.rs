@@ -9,12 +9,9 @@ use super::kernels::Update;
 use super::passes::{Pass, ShiftCache, Source, Visit, extent, slabs_of};
 use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, GpuTransform, Writer, residual};
-use crate::context::{chunks, split};
-use crate::linalg::provisional_origin;
-use crate::{
-    Affine, Context, Costs, Dense, Element, Event, Moments, Operator, Order, Precision, Quadratic, Reading,
-    Result,
-};
+use crate::base::{Context, Element, Event, Precision, Result, chunks, split};
+use crate::data::Dense;
+use crate::pass::{Affine, Costs, Moments, Operator, Order, Quadratic, Reading, provisional_origin};
 
 /// The bytes that are uploaded while the GPU works on those before.
 const SLAB_BYTES: usize = 256 << 20;

@@ -4,7 +4,8 @@
 use ndarray::{Array1, Array2, ArrayView2};
 
 use super::runtime::{Gpu, Launch, Program};
-use crate::{Eigen, Element, Keep, Result};
+use crate::base::{Element, Result};
+use crate::linalg::{Eigen, Keep};
 
 /// The kernels' `THREADS` and `ROWS`, and the order at which their registers and shared memory are full.
 const THREADS: usize = 256;

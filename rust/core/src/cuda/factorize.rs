@@ -7,8 +7,8 @@ use cudarc::cusolver::sys::*;
 use ndarray::{Array2, ArrayView2, s};
 
 use super::runtime::{Gpu, Matrix, checked};
-use crate::memory::buffer;
-use crate::{Eigen, Element, Error, Keep, Result};
+use crate::base::{Element, Error, Result, buffer};
+use crate::linalg::{Eigen, Keep};
 
 /// What a routine needs beside its operands. It must live until [`Self::finish`].
 struct Workspace {

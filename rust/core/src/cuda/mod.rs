@@ -20,7 +20,7 @@ pub use runtime::{Gpu, LIBRARIES, Matrix, check_driver, check_libraries, device_
 pub use sparse::{GpuSparse, GpuSparseOperator};
 pub use transform::{Destination, GpuTransform};
 
-use crate::{Element, Precision, Result};
+use crate::base::{Element, Precision, Result};
 
 /// Compiles every kernel for every stored type, which needs NVRTC but no GPU. Returns the count of programs.
 pub fn compile_kernels() -> Result<usize> {

@@ -10,9 +10,9 @@ use ndarray::{Array1, Array2, ArrayView2};
 use super::kernels::Update;
 use super::runtime::{Gpu, Matrix, View};
 use super::{factorize, real};
-use crate::context::chunks;
-use crate::memory::zeros;
-use crate::{Context, Costs, Element, Order, Precision, Reading, Real, Result, Scatter};
+use crate::base::{Context, Element, Precision, Result, chunks, zeros};
+use crate::kernel::simd::Real;
+use crate::pass::{Costs, Order, Reading, Scatter};
 
 /// Takes a range of rows, and those rows on the device.
 pub type Visit<'a> = &'a mut dyn FnMut(Range<usize>, View) -> Result<()>;
@@ -148,7 +148,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A host matrix on the device, in the type of the arithmetic.
-    pub fn operand(&self, x: crate::Dense) -> Result<Matrix> {
+    pub fn operand(&self, x: crate::data::Dense) -> Result<Matrix> {
         let copy = self.gpu.put(x)?;
         if copy.view().element == self.real { Ok(copy) } else { self.gpu.converted(copy.view(), self.real) }
     }
@@ -229,7 +229,7 @@ pub fn extent(cx: &Context, source: &dyn Source) -> Result<[Array1<f64>; 2]> {
         let [least, greatest] = source.gpu().column_bounds(x, rows.start)?;
         low.zip_mut_with(&least, |low, x| *low = low.min(*x));
         high.zip_mut_with(&greatest, |high, x| *high = high.max(*x));
-        cx.report(crate::Event::Busy)
+        cx.report(crate::base::Event::Busy)
     })?;
     Ok([low, high])
 }

@@ -11,13 +11,10 @@ use super::kernels::Update;
 use super::passes::{Pass, ShiftCache, Source, Visit, fold_into_factor};
 use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, GpuTransform, Seen, Writer, residual};
-use crate::context::chunks;
-use crate::cpu::less_pivot;
-use crate::memory::zeros;
-use crate::{
-    Affine, Context, Costs, Element, Event, Moments, Operator, Order, Precision, PreparedSparse, Quadratic,
-    Reading, Result, Sparse,
-};
+use crate::base::{Context, Element, Event, Precision, Result, chunks, zeros};
+use crate::cpu::{PreparedSparse, less_pivot};
+use crate::data::Sparse;
+use crate::pass::{Affine, Costs, Moments, Operator, Order, Quadratic, Reading};
 
 /// The bytes that a product with a block moves for each entry and vector, most of them from the cache.
 const BYTES_PER_TERM: f64 = 8.0;
@@ -239,7 +236,7 @@ impl Operator for GpuSparseOperator<'_> {
         if order == Order::Full {
             // Dense slabs can be centred exactly.
             let centred = Reading { centre: Some(moments.centre.clone()), ..reading.clone() };
-            moments.scatter = crate::Scatter::Full(self.gram(cx, &centred)?);
+            moments.scatter = crate::pass::Scatter::Full(self.gram(cx, &centred)?);
         }
         Ok(moments)
     }

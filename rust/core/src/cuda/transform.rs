@@ -8,9 +8,8 @@ use super::DeviceArray;
 use super::kernels::Update;
 use super::passes::{Pass, Source};
 use super::runtime::{Gpu, Matrix, View};
-use crate::error::require;
-use crate::memory::zeros;
-use crate::{Affine, Context, Element, Error, Output, Precision, Quadratic, Reading, Result, Transform};
+use crate::base::{Context, Element, Error, Precision, Result, require, zeros};
+use crate::pass::{Affine, Output, Quadratic, Reading, Transform};
 
 /// A row-major float matrix to fill. Its type sets the precision of the work.
 pub enum Destination<'a> {

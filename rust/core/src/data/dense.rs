@@ -4,56 +4,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use half::f16;
 use ndarray::{Array1, Array2, ArrayView2, ShapeBuilder};
 
-use crate::memory::zeros;
-use crate::{Precision, Real, Result};
-
-/// The type of the stored values.
-#[allow(missing_docs)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    Bool,
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    U64,
-    I64,
-    F16,
-    F32,
-    F64,
-}
-
-impl Element {
-    /// Bytes per value.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 | Self::F16 => 2,
-            Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 => 8,
-        }
-    }
-
-    /// The precision of a model fitted on such values.
-    pub fn precision(self) -> Precision {
-        if self == Self::F32 { Precision::Single } else { Precision::Double }
-    }
-
-    /// Whether some values have more digits than float32 holds.
-    pub(crate) fn exceeds_float32(self) -> bool {
-        self.size() >= 4 && self != Self::F32
-    }
-
-    /// The relative rounding that storing a value may have caused.
-    pub fn epsilon(self) -> f64 {
-        if self == Self::F16 { f16::EPSILON.into() } else { self.precision().epsilon() }
-    }
-}
+use crate::base::{Element, Result, zeros};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::Real;
 
 /// A dense matrix that is read in place and never written.
 #[derive(Clone, Copy, Debug)]
@@ -154,6 +109,11 @@ impl<'a> Dense<'a> {
     /// Where a cell is stored.
     pub fn address(&self, row: usize, column: usize) -> *const u8 {
         self.start.wrapping_offset(row as isize * self.strides[0] + column as isize * self.strides[1])
+    }
+
+    /// Fetches its rows over the next `products` multiplications.
+    pub(crate) fn prefetch(&self, products: usize) -> Prefetch {
+        Prefetch::of(self.start, self.shape, self.strides, products)
     }
 
     /// A row-major float64 copy.
@@ -269,7 +229,7 @@ unsafe fn convert<E: Pod, T>(
 #[test]
 fn every_float16_is_widened_exactly() {
     for bits in 0..=u16::MAX {
-        let (ours, theirs) = (widen_half(bits), f16::from_bits(bits).to_f32());
+        let (ours, theirs) = (widen_half(bits), half::f16::from_bits(bits).to_f32());
         assert!(ours.to_bits() == theirs.to_bits() || (ours.is_nan() && theirs.is_nan()), "{bits:#x}");
     }
 }

@@ -3,6 +3,6 @@
 mod dense;
 mod sparse;
 
-pub use dense::{Dense, Element};
+pub use dense::Dense;
 pub(crate) use sparse::{Index, Lines, with_lines};
 pub use sparse::{Indices, Sparse, Values};

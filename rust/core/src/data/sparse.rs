@@ -3,10 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::context::split;
-use crate::error::require;
-use crate::memory::buffer;
-use crate::{Context, Element, Real, Result};
+use crate::base::{Context, Element, Result, buffer, require, split};
+use crate::kernel::simd::Real;
 
 /// Where each line starts, and the position of each stored value in its line.
 #[derive(Clone, Debug)]
@@ -170,7 +168,7 @@ impl<'a> Sparse<'a> {
             }
             starts[line + 1] = end as i64;
             if line % 1024 == 0 {
-                cx.report(crate::Event::Busy)?;
+                cx.report(crate::base::Event::Busy)?;
             }
         }
         Ok(Sparse::owned(starts, positions, values, lines, self.lines_are_rows))

@@ -1,11 +1,9 @@
 //! Joining and parting blocks of vectors on the host.
 
-use std::slice::from_ref;
-
 use ndarray::{Array2, s};
 
-use crate::memory::zeros;
-use crate::{Backend, Context, Cpu, Result};
+use super::{add_product, copy};
+use crate::base::{Context, Result, zeros};
 
 /// Blocks of this height, joined.
 pub fn side_by_side(
@@ -31,6 +29,6 @@ pub fn turn_apart(
     [large, small]: [Array2<f64>; 2],
     leak: &Array2<f64>,
 ) -> Result<[Array2<f64>; 2]> {
-    let cleaned = Cpu.combine(cx, Some(small.clone()), from_ref(&large), (-leak).view())?;
-    Ok([Cpu.combine(cx, Some(large), &[small], leak.t())?, cleaned])
+    let cleaned = add_product(cx, copy(small.view())?, large.view(), (-leak).view())?;
+    Ok([add_product(cx, large, small.view(), leak.t())?, cleaned])
 }

@@ -11,9 +11,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 use ndarray::{Array2, ArrayViewMut2};
 
-use crate::error::require;
-use crate::memory::ensure_room;
-use crate::{Error, Result};
+use crate::base::{Error, Result, ensure_room, require};
 
 /// The largest order at which the SVD's documented workspace, 4n² + 7n, fits LAPACK's 32-bit sizes.
 pub const MAX_ORDER: usize = 23_000;

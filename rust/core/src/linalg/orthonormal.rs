@@ -6,51 +6,16 @@
 use std::slice::from_ref;
 
 use ndarray::{Array1, Array2, Axis, s};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-use rand_distr::StandardNormal;
 
-use super::lapack::{admit, invert_upper};
-use crate::context::chunks;
-use crate::cpu::simd::{axpy, kernel};
-use crate::memory::zeros;
-use crate::{Backend, Context, Cpu, Error, Real, Result};
+use super::cholesky::{cholesky, growth, invert};
+use super::lapack::admit;
+use super::{Backend, Cpu, Random};
+use crate::base::{Context, Error, Result, zeros};
 
-/// A column that keeps less than this share of its squared norm is not used on others in this round.
-const DEFER_BELOW: f64 = 1e-4;
 /// A round is the last if every column keeps this share of its squared norm.
 const EXACT_ABOVE: f64 = 0.05;
 /// Each round spans two orders of magnitude, so this is far more than float64 can need.
 const MAX_ROUNDS: usize = 100;
-
-/// A seeded source of random blocks.
-pub struct Random(Xoshiro256PlusPlus);
-
-impl Random {
-    pub fn new(seed: u64) -> Self {
-        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
-    }
-
-    pub fn gaussian(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
-        self.filled(rows, columns, |random| random.sample(StandardNormal))
-    }
-
-    /// Uniform values, which are quicker to draw and do as well where any direction serves.
-    pub fn block(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
-        self.filled(rows, columns, |random| random.random::<f64>() - 0.5)
-    }
-
-    fn filled(
-        &mut self,
-        rows: usize,
-        columns: usize,
-        draw: impl Fn(&mut Xoshiro256PlusPlus) -> f64,
-    ) -> Result<Array2<f64>> {
-        let mut block = zeros(rows, columns)?;
-        block.map_inplace(|cell| *cell = draw(&mut self.0));
-        Ok(block)
-    }
-}
 
 /// Takes the part along an orthonormal basis out of `block`. Returns the rest and `basisᵀ block`.
 pub fn project_out<B: Backend>(
@@ -170,102 +135,9 @@ pub fn straighten<B: Backend>(
     Ok((q, r))
 }
 
-/// The factor R from `RᵀR`, if its columns are independent enough for R's singular values to keep 12 digits.
-pub fn factor_from_gram(cx: &Context, mut gram: Array2<f64>) -> Result<Option<Array2<f64>>> {
-    let squares = gram.diag().to_owned();
-    let pivots = cholesky(cx, &mut gram)?;
-    if !pivots.iter().zip(&squares).all(|(&pivot, squares)| pivot > DEFER_BELOW * squares) {
-        return Ok(None);
-    }
-    let mut inverse = gram.clone();
-    invert(cx, &mut inverse)?;
-    Ok(growth(&inverse, &squares).iter().all(|growth| growth * DEFER_BELOW <= 1.0).then_some(gram))
-}
-
-/// Inverts an upper triangular matrix: by halves, until a call of LAPACK is short.
-fn invert(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
-    const WHOLE: usize = 200;
-    let half = matrix.nrows() / 2;
-    if matrix.nrows() <= WHOLE {
-        return invert_upper(matrix);
-    }
-    let [mut first, mut second] = [
-        Cpu.upload(cx, matrix.slice(s![..half, ..half]))?,
-        Cpu.upload(cx, matrix.slice(s![half.., half..]))?,
-    ];
-    invert(cx, &mut first)?;
-    invert(cx, &mut second)?;
-    let corner = Cpu.combine(cx, None, from_ref(&first), matrix.slice(s![..half, half..]))?;
-    matrix.slice_mut(s![..half, half..]).assign(&-Cpu.combine(cx, None, &[corner], second.view())?);
-    matrix.slice_mut(s![..half, ..half]).assign(&first);
-    matrix.slice_mut(s![half.., half..]).assign(&second);
-    Ok(())
-}
-
-/// How much each column of an inverse factor magnifies errors in columns of these squared norms, squared.
-fn growth(inverse: &Array2<f64>, squares: &Array1<f64>) -> Array1<f64> {
-    (inverse.pow2() * squares.view().insert_axis(Axis(1))).sum_axis(Axis(0))
-}
-
-/// Replaces a Gram matrix by its upper Cholesky factor, and returns the squared pivots. The row of a column
-/// with a small pivot is left diagonal.
-fn cholesky(cx: &Context, gram: &mut Array2<f64>) -> Result<Vec<f64>> {
-    /// Rows that are brought up to date by one product.
-    const PANEL: usize = 96;
-    let (order, least) = (gram.nrows(), gram.diag().mapv(|square| square * DEFER_BELOW).to_vec());
-    let mut pivots = Vec::with_capacity(order);
-    for rows in chunks(0..order, PANEL) {
-        if rows.start > 0 {
-            let [left, right] =
-                [rows.end, order].map(|end| Cpu.upload(cx, gram.slice(s![..rows.start, rows.start..end])));
-            gram.slice_mut(s![rows.clone(), rows.start..])
-                .scaled_add(-1.0, &Cpu.inner(cx, &[left?], &right?)?);
-        }
-        let panel = &mut gram.as_slice_mut().expect("it is row-major")[rows.start * order..rows.end * order];
-        factor_rows(cx.simd, panel, &least, &mut pivots);
-    }
-    Ok(pivots)
-}
-
-kernel! {
-    /// Takes the factor on by these rows, which earlier ones have been subtracted from.
-    fn factor_rows<T: Real>(simd: S, panel: &mut [T], least: &[T], pivots: &mut Vec<T>) {
-        let order = least.len();
-        for i in 0..panel.len() / order {
-            let (j, (done, rest)) = (pivots.len(), panel.split_at_mut(i * order));
-            let (left, row) = rest[..order].split_at_mut(j);
-            left.fill(T::zero());
-            for earlier in done.chunks_exact(order) {
-                axpy(simd, row, -earlier[j], &earlier[j..]);
-            }
-            pivots.push(row[0]);
-            if row[0] < least[j] {
-                row.fill(T::zero());
-                row[0] = least[j];
-            }
-            let inverse = row[0].sqrt().recip();
-            for value in row {
-                *value *= inverse;
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_large_factor_gives_its_gram_matrix_back_and_has_an_inverse() {
-        let block = Random::new(2).block(400, 230).unwrap();
-        let gram = block.t().dot(&block).as_standard_layout().into_owned();
-        let r = factor_from_gram(&Context::default(), gram.clone()).unwrap().unwrap();
-        assert!(r.indexed_iter().all(|((i, j), &cell)| j >= i || cell == 0.0));
-        assert!((r.t().dot(&r) - gram).iter().all(|error| error.abs() < 1e-12));
-        let mut inverse = r.clone();
-        invert(&Context::default(), &mut inverse).unwrap();
-        assert!((r.dot(&inverse) - Array2::<f64>::eye(230)).iter().all(|error| error.abs() < 1e-13));
-    }
 
     #[test]
     fn any_rank_and_grading_gives_an_exact_factorization() {

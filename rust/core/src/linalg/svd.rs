@@ -9,8 +9,8 @@ use ndarray::{Array1, Array2, Axis, s};
 use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
-use super::{Eigen, Keep, Random, eigh, orthonormalize, side_by_side, turn_apart};
-use crate::{Backend, Context, Cpu, Error, Result};
+use super::{Backend, Cpu, Eigen, Keep, Random, eigh, orthonormalize, side_by_side, turn_apart};
+use crate::base::{Context, Error, Result};
 
 /// The largest order that LAPACK solves whole, in about half a second.
 const WHOLE: usize = 1200;

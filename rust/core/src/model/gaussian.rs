@@ -6,8 +6,9 @@ use ndarray::{Array1, Array2, ArrayView1, Axis};
 use statrs::distribution::{ContinuousCDF, FisherSnedecor, Gamma};
 
 use super::Projection;
-use crate::error::require;
-use crate::{Backend, Context, Cpu, Quadratic, Result};
+use crate::base::{Context, Result, require};
+use crate::linalg::{Backend, Cpu};
+use crate::pass::Quadratic;
 
 /// The gamma distribution takes longer the narrower it is. At this shape its spread is 1e-4 of its mean.
 const MAX_SHAPE: f64 = 1e8;

@@ -5,13 +5,11 @@ use std::borrow::Cow;
 use ndarray::{Array1, Array2, ArrayView2, Axis, Zip};
 
 use super::{Pca, PcaParams, Rank};
-use crate::error::require;
-use crate::memory::{ensure_room, zeros};
-use crate::solver::{Survey, solve_factor, solve_settled};
-use crate::{
-    Context, Dense, Element, Error, Moments, Operator, Order, Precision, Reading, Result, Scatter, Solver,
-    Sparse, stack_factors,
-};
+use crate::base::{Context, Element, Error, Precision, Result, ensure_room, require, zeros};
+use crate::data::{Dense, Sparse};
+use crate::linalg::stack_factors;
+use crate::pass::{Moments, Operator, Order, Reading, Scatter};
+use crate::solver::{Solver, Survey, solve_factor, solve_settled};
 
 /// Rows seen once cannot be rescaled, so their squares, and sums of those, must be normal numbers.
 const LARGEST_VALUE: f64 = 1e120;

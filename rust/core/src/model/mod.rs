@@ -18,8 +18,8 @@ pub use truncated_svd::TruncatedSvd;
 
 use ndarray::{Array2, Axis};
 
-use crate::memory::zeros;
-use crate::{Operator, Result};
+use crate::base::{Result, zeros};
+use crate::pass::Operator;
 
 /// The shape of the user's matrix, with any empty columns that the operator leaves out.
 fn whole_shape(op: &impl Operator) -> [usize; 2] {

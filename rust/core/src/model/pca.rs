@@ -3,8 +3,9 @@
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::{Projection, Rank, spread, whole_shape};
-use crate::solver::{Decomposition, Goal, decompose};
-use crate::{Context, Operator, Options, Result, Solver};
+use crate::base::{Context, Result};
+use crate::pass::Operator;
+use crate::solver::{Decomposition, Goal, Options, Solver, decompose};
 
 /// What to fit.
 #[derive(Clone, Copy, Debug)]

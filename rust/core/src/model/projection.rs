@@ -2,8 +2,9 @@
 
 use ndarray::Array1;
 
-use crate::error::require;
-use crate::{Affine, Centre, Dense, Reading, Result};
+use crate::base::{Result, require};
+use crate::data::Dense;
+use crate::pass::{Affine, Centre, Reading};
 
 /// `scores = ((X - mean) / scale) componentsᵀ / whitening`.
 #[derive(Clone, Debug)]

@@ -5,9 +5,9 @@ use std::f64::consts::{LN_2, PI, TAU};
 use ndarray::{ArrayView1, s};
 use statrs::function::gamma::ln_gamma;
 
-use crate::error::require;
+use crate::base::{Result, require};
+use crate::linalg::Keep;
 use crate::solver::Want;
-use crate::{Keep, Result};
 
 /// The number of components, or a rule for it.
 #[derive(Clone, Copy, Debug, PartialEq)]

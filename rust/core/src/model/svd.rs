@@ -3,9 +3,11 @@
 use ndarray::{Array1, Array2, ArrayView1, Axis, s};
 
 use super::{Rank, spread, whole_shape};
-use crate::error::require;
-use crate::solver::{Decomposition, Goal, Spectrum, decompose, other_side};
-use crate::{Backend, Context, Cpu, Operator, Options, Result, linalg};
+use crate::base::{Context, Result, require};
+use crate::linalg;
+use crate::linalg::{Backend, Cpu};
+use crate::pass::Operator;
+use crate::solver::{Decomposition, Goal, Options, Spectrum, decompose, other_side};
 
 /// `X ≈ u diag(s) vt`.
 #[derive(Clone, Debug)]

@@ -3,8 +3,10 @@
 use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Projection, Rank, spread, whole_shape};
-use crate::solver::{Decomposition, Goal, Want, decompose};
-use crate::{Backend, Context, Cpu, Operator, Options, Reading, Result, Scatter, Solver};
+use crate::base::{Context, Result};
+use crate::linalg::{Backend, Cpu};
+use crate::pass::{Operator, Reading, Scatter};
+use crate::solver::{Decomposition, Goal, Options, Solver, Want, decompose};
 
 /// A variance below this share of its column's mean square has lost too much to the subtraction.
 const CANCELLATION: f64 = 0.1;

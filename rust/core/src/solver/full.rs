@@ -3,8 +3,9 @@
 use ndarray::Array2;
 
 use super::{Problem, Solution, Solver};
-use crate::linalg::squared_svd;
-use crate::{Context, Eigen, Keep, Operator, Result};
+use crate::base::{Context, Result};
+use crate::linalg::{Eigen, Keep, squared_svd};
+use crate::pass::Operator;
 
 pub fn solve<O: Operator>(problem: &Problem<O>) -> Result<Solution> {
     solve_factor(problem.cx, problem.op.factor(problem.cx, &problem.reading.in_double(), None)?, problem.keep)

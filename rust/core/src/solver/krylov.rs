@@ -4,7 +4,9 @@ use ndarray::Array1;
 
 use super::lanczos::{Budget, FLOOR, Lanczos, Outcome, Target};
 use super::{Problem, Solution, Solver};
-use crate::{Centre, Eigen, Operator, Precision, Reading, Result};
+use crate::base::{Precision, Result};
+use crate::linalg::Eigen;
+use crate::pass::{Centre, Operator, Reading};
 
 /// How far from orthonormal the basis of a first, quick run may be.
 const SLACK: f64 = 1e-12;

@@ -24,8 +24,8 @@ pub(crate) use survey::{Goal, Survey, Want};
 
 use self::plan::Plan;
 use self::problem::{Problem, Solution};
-use crate::memory::ensure_room;
-use crate::{Context, Operator, Order, Precision, Reading, Result};
+use crate::base::{Context, Precision, Result, ensure_room};
+use crate::pass::{Operator, Order, Reading};
 
 /// A finished decomposition, in the scaled units of its survey.
 pub(crate) struct Decomposition {

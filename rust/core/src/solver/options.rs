@@ -2,8 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::error::require;
-use crate::{Error, Result};
+use crate::base::{Error, Result, require};
 
 /// A method for the leading singular values and vectors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

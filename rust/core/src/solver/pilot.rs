@@ -3,7 +3,9 @@
 
 use super::plan::Plan;
 use super::{Goal, Survey};
-use crate::{Backend, Context, Cpu, Error, Keep, Operator, Order, Precision, Result};
+use crate::base::{Context, Error, Precision, Result};
+use crate::linalg::{Backend, Cpu, Keep};
+use crate::pass::{Operator, Order};
 
 /// A value below this share of a column's sum of squares is lost in float32 sums, and too low to correct.
 const STEEP: f64 = 0.02;

@@ -2,9 +2,9 @@
 
 use super::lanczos::Budget;
 use super::{Goal, Options, Solver, Survey, Want};
-use crate::error::require;
-use crate::linalg::MAX_ORDER;
-use crate::{Backend, Context, Costs, Cpu, Operator, Precision, Reading, Result};
+use crate::base::{Context, Precision, Result, require};
+use crate::linalg::{Backend, Cpu, MAX_ORDER};
+use crate::pass::{Costs, Operator, Reading};
 
 /// The number of components assumed for a variance fraction, until the spectrum shows.
 const GUESSED_RANK: usize = 64;
@@ -284,7 +284,8 @@ impl Plan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Dense, Element};
+    use crate::base::Element;
+    use crate::data::Dense;
 
     #[test]
     fn chooses_by_shape() {

@@ -5,8 +5,9 @@ use ndarray::{Array1, Array2, s};
 use super::lanczos::Budget;
 use super::plan::Plan;
 use super::{Decomposition, Options, Solver, Spectrum, Survey};
-use crate::linalg::squared_svd;
-use crate::{Backend, Context, Cpu, Eigen, Keep, Operator, Precision, Reading, Result};
+use crate::base::{Context, Precision, Result};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, squared_svd};
+use crate::pass::{Operator, Reading};
 
 pub struct Problem<'a, O> {
     pub cx: &'a Context<'a>,

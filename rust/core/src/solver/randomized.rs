@@ -3,8 +3,9 @@
 //! Unlike the paper's, it ends with the SVD of `A V`, so that each singular value is the norm of its scores.
 
 use super::{Problem, Solution, Solver};
-use crate::linalg::{Random, orthonormalize};
-use crate::{Backend, Eigen, Keep, Operator, Result};
+use crate::base::Result;
+use crate::linalg::{Backend, Eigen, Keep, Random, orthonormalize};
+use crate::pass::Operator;
 
 /// The first number of components tried for a variance fraction. It doubles until it suffices.
 const FIRST_GUESS: usize = 16;

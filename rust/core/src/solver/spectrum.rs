@@ -3,9 +3,10 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
 use super::Survey;
+use crate::base::{Context, Result, zeros};
+use crate::kernel::simd::Real;
 use crate::linalg::straighten;
-use crate::memory::zeros;
-use crate::{Context, Operator, Reading, Real, Result};
+use crate::pass::{Operator, Reading};
 
 /// Columns of the axes that are transposed at a time, so that their lines stay in cache.
 const STRIP: usize = 256;

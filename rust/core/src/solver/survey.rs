@@ -2,8 +2,9 @@
 
 use ndarray::{Array1, ArrayView1, Axis, Zip};
 
-use crate::error::require;
-use crate::{Context, Element, Keep, Moments, Noise, Operator, Order, Precision, Reading, Result, Scatter};
+use crate::base::{Context, Element, Precision, Result, require};
+use crate::linalg::Keep;
+use crate::pass::{Moments, Noise, Operator, Order, Reading, Scatter};
 
 /// How many components are wanted.
 #[derive(Clone, Copy, Debug)]

@@ -4,11 +4,10 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use crate::Real;
-use crate::cpu::prefetch::fetch;
-use crate::cpu::simd::{lanes, load, store, unrolled};
-use crate::cpu::tile::LINE;
 use crate::data::{Index, Lines};
+use crate::kernel::prefetch::fetch;
+use crate::kernel::simd::{Real, lanes, load, store, unrolled};
+use crate::kernel::tile::LINE;
 
 /// A block larger than this many bytes is fetched ahead of use.
 const NEAR_BYTES: usize = 512 << 10;

@@ -3,13 +3,14 @@
 use ndarray::{Array1, Array2, Axis};
 
 use super::products::Product;
-use crate::context::chunks;
+use crate::base::{Context, Result, chunks, zeros};
 use crate::cpu::costs;
-use crate::cpu::gram::{AsFloats, ROUNDED_RUN, gram, mirror_lower};
+use crate::cpu::gram::{AsFloats, ROUNDED_RUN, gram};
 use crate::cpu::load::{Loader, Source};
-use crate::data::{Index, with_lines};
-use crate::memory::zeros;
-use crate::{Context, Reading, Real, Result, Sparse};
+use crate::data::{Index, Sparse, with_lines};
+use crate::kernel::simd::Real;
+use crate::linalg::mirror_lower;
+use crate::pass::Reading;
 
 /// Nominal seconds for one pair of entries.
 const PAIR_COST: f64 = 0.6e-9;

@@ -7,14 +7,13 @@ use ndarray::{Array1, Array2, ArrayView2};
 use super::gram::{gram_costs, sparse_gram};
 use super::products::Product;
 use super::summary::Column;
+use crate::base::{Context, Element, Error, Precision, Result};
 use crate::cpu::gram::ROUNDED_RUN;
 use crate::cpu::load::{Loader, Source};
-use crate::cpu::{Cpu, passes, product, residual};
-use crate::data::with_lines;
-use crate::{
-    Centre, Context, Costs, Dense, Element, Error, Moments, Operator, Order, Precision, Reading, Result,
-    Scatter, Sparse,
-};
+use crate::cpu::{passes, product, residual};
+use crate::data::{Dense, Sparse, with_lines};
+use crate::linalg::Cpu;
+use crate::pass::{Centre, Costs, Moments, Operator, Order, Reading, Scatter};
 
 /// A full column whose variance is below this share of its mean square is centred explicitly. A column
 /// with even one zero has a share of at least 1 / n, which float64 can afford.

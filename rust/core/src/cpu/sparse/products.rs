@@ -8,12 +8,12 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::sweep::{Factor, PANEL, Sink, Sums, sweep};
-use crate::context::{chunks, split};
+use crate::base::{Context, Element, Result, chunks, split, zeros};
 use crate::cpu::project::Weights;
-use crate::cpu::{Real, Tile};
-use crate::data::{Index, with_lines};
-use crate::memory::zeros;
-use crate::{Context, Dense, Element, Reading, Result, Sparse};
+use crate::data::{Dense, Index, Sparse, with_lines};
+use crate::kernel::simd::Real;
+use crate::kernel::tile::Tile;
+use crate::pass::Reading;
 
 /// Equal terms round alike, so a longer sum in float32 would lose more than a dense product does.
 const LONGEST_SINGLE_ROW: usize = 512;
@@ -159,7 +159,7 @@ impl<'a> Product<'a> {
         let mut out = zeros::<f64>(p, width)?;
         cx.begin_pass(n * width.div_ceil(PANEL));
         for columns in chunks(0..width, PANEL) {
-            let mut panel = cx.spare_tile::<T>();
+            let mut panel = Tile::<T>::spare(cx);
             panel.assign(q.slice(s![.., columns.clone()]))?;
             let factor = self.factor(panel);
             let parts = cx.map(threads, self.shares(threads), |rows| {
@@ -185,8 +185,8 @@ impl<'a> Product<'a> {
                     Ok(())
                 },
             )?;
-            parts.into_iter().for_each(|tile| cx.recycle(tile));
-            cx.recycle(factor.panel);
+            parts.into_iter().for_each(|tile| tile.recycle(cx));
+            factor.panel.recycle(cx);
         }
         Ok(out)
     }

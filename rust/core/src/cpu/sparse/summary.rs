@@ -2,9 +2,8 @@
 
 use ndarray::Array1;
 
-use crate::data::with_lines;
-use crate::memory::buffer;
-use crate::{Context, Error, Result, Sparse, Values};
+use crate::base::{Context, Error, Result, buffer};
+use crate::data::{Sparse, Values, with_lines};
 
 /// The entries of one column.
 #[derive(Clone, Copy, bytemuck::Zeroable)]

@@ -7,14 +7,12 @@ use pulp::Simd;
 
 use super::entries::{add_scaled, fetch_entries, fetch_rows, gather, scatter};
 use super::products::Product;
-use crate::context::chunks;
+use crate::base::{Context, Element, Result, chunks};
 use crate::cpu::gram::ROUNDED_RUN;
-use crate::cpu::simd::kernel;
 use crate::cpu::sums::drain;
-use crate::cpu::tile::LINE;
-use crate::cpu::{Real, Tile};
 use crate::data::{Index, Lines, with_lines};
-use crate::{Context, Element, Result};
+use crate::kernel::simd::{Real, kernel};
+use crate::kernel::tile::{LINE, Tile};
 
 /// The widest panel of a block.
 pub const PANEL: usize = 32;
@@ -53,7 +51,7 @@ pub struct Sums<T> {
 impl<T: Real> Sums<T> {
     pub fn new(cx: &Context, columns: usize, width: usize) -> Result<Self> {
         fn zeros<T: Real>(cx: &Context, rows: usize, width: usize) -> Result<Tile<T>> {
-            let mut tile = cx.spare_tile();
+            let mut tile = Tile::spare(cx);
             tile.reshape(rows, width)?;
             tile.cells_mut().fill(T::zero());
             Ok(tile)

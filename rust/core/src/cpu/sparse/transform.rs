@@ -5,13 +5,14 @@ use std::borrow::Cow;
 use ndarray::{Array1, ArrayViewMut2, Axis};
 
 use super::products::Product;
+use crate::base::{Context, Error, Event, Result, zeros};
 use crate::cpu::load::Source;
 use crate::cpu::measure::Measure;
 use crate::cpu::project::finish;
-use crate::cpu::{Real, Tile};
-use crate::linalg::transform_in_either_float;
-use crate::memory::zeros;
-use crate::{Affine, Context, Error, Event, Quadratic, Reading, Result, Sparse};
+use crate::data::Sparse;
+use crate::kernel::simd::Real;
+use crate::kernel::tile::Tile;
+use crate::pass::{Affine, Quadratic, Reading, transform_in_either_float};
 
 /// A residual found by subtraction must be this many roundings of its terms, or it is formed explicitly.
 const MIN_ROUNDINGS: f64 = 1e5;

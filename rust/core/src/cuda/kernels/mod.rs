@@ -3,7 +3,8 @@
 use ndarray::{Array1, Axis, s};
 
 use super::runtime::{Arguments, Gpu, Launch, Matrix, Program, View};
-use crate::{Element, Error, Quadratic, Result};
+use crate::base::{Element, Error, Result};
+use crate::pass::Quadratic;
 
 /// The threads of every block.
 const THREADS: usize = 256;

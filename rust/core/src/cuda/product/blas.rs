@@ -6,8 +6,8 @@ use cudarc::cublas::sys::cudaDataType_t::{CUDA_R_32F, CUDA_R_64F};
 use cudarc::cublas::sys::{cublasGemmAlgo_t, cublasGemmStridedBatchedEx_64};
 
 use super::Cut;
+use crate::base::{Element, Result};
 use crate::cuda::runtime::{Gpu, Matrix, View, checked};
-use crate::{Element, Result};
 
 pub fn cut(gpu: &Gpu, shape: [usize; 2]) -> Cut {
     let tiles: usize = shape.iter().map(|len| len.div_ceil(64)).product();

@@ -1,9 +1,9 @@
 //! Products through `single.cu` and `double.cu`, which read the data in place.
 
 use super::Cut;
+use crate::base::{Element, Result};
 use crate::cuda::kernels::Update;
 use crate::cuda::runtime::{Arguments, Gpu, Launch, Program, View, type_name};
-use crate::{Element, Result};
 
 /// How a kernel reads an operand.
 #[derive(Clone, Copy)]

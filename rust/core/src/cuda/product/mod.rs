@@ -8,8 +8,7 @@ pub use fused::samples;
 
 use super::kernels::Update;
 use super::runtime::{Gpu, Matrix, View};
-use crate::context::chunks;
-use crate::{Element, Result};
+use crate::base::{Element, Result, chunks};
 
 /// Runs are whole numbers of this, so that cutting them keeps an operand's alignment.
 const RUN_STEP: usize = 32;

@@ -12,8 +12,7 @@ use cudarc::driver::sys::*;
 use super::gpu::Lane;
 use super::transfer::Pinned;
 use super::{Program, Status, check_driver, check_libraries, checked};
-use crate::error::require;
-use crate::{Error, Result};
+use crate::base::{Error, Result, require};
 
 /// Between calls, one part in this many of the card's memory may stay reserved for the next.
 const RETAINED_SHARE: usize = 16;

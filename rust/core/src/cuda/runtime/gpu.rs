@@ -11,8 +11,7 @@ use cudarc::driver::sys::{cuEventRecord, cuStreamWaitEvent};
 
 use super::device::{Device, lock};
 use super::{Stream, checked};
-use crate::error::require;
-use crate::{Context, InstructionSet, Result};
+use crate::base::{Context, InstructionSet, Result, require};
 
 /// The bounds on the bytes of one scratch matrix. Past the upper one, longer launches gain nothing.
 const SCRATCH_BYTES: [usize; 2] = [4 << 10, 1 << 30];

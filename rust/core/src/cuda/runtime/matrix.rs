@@ -6,7 +6,7 @@ use std::ops::Range;
 use cudarc::driver::sys::{cuMemFreeAsync, cuMemsetD8Async};
 
 use super::{Gpu, Stream, checked};
-use crate::{Element, Result};
+use crate::base::{Element, Result};
 
 /// A row-major matrix on a GPU.
 pub struct Matrix {

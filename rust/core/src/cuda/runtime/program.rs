@@ -9,7 +9,7 @@ use cudarc::nvrtc::sys::{nvrtcGetCUBIN, nvrtcGetCUBINSize, nvrtcProgram};
 
 use super::device::lock;
 use super::{Gpu, Status, checked};
-use crate::{Element, Error, Result};
+use crate::base::{Element, Error, Result};
 
 /// A file of kernels, specialised by macros.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use cudarc::cusparse::sys::cusparseStatus_t;
 use cudarc::driver::sys::{CUresult, cuDeviceGetCount, cuDriverGetVersion, cuInit};
 use cudarc::nvrtc::sys::{nvrtcResult, nvrtcVersion};
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 
 /// The libraries that the backend loads, beside the driver.
 pub const LIBRARIES: [&str; 4] = ["nvrtc", "cublas", "cusparse", "cusolver"];

@@ -10,9 +10,9 @@ use ndarray::Array2;
 
 use super::device::lock;
 use super::{Gpu, Matrix, Stream, View, checked};
-use crate::context::chunks;
-use crate::memory::{buffer, zeros};
-use crate::{Dense, Element, Real, Result};
+use crate::base::{Element, Result, buffer, chunks, zeros};
+use crate::data::Dense;
+use crate::kernel::simd::Real;
 
 /// The bytes of a pinned buffer.
 const BUFFER: usize = 4 << 20;

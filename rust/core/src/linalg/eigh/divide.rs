@@ -9,10 +9,10 @@ use ndarray::{Array2, Axis, s};
 
 use super::leaf::{self, MAX_LEAF};
 use super::secular::{Secular, Vectors};
-use crate::context::chunks;
-use crate::cpu::{BLOCK_ROWS, Prefetch, Tile, Update, gemm};
-use crate::memory::zeros;
-use crate::{Context, Event, Result};
+use crate::base::{Context, Event, Result, chunks, zeros};
+use crate::kernel::gemm::{BLOCK_ROWS, Update, gemm};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::tile::Tile;
 
 /// Changes of this size to a matrix of norm 1 are rounding.
 const NEGLIGIBLE: f64 = 2.0 * f64::EPSILON;

@@ -2,7 +2,7 @@
 
 use ndarray::Array2;
 
-use crate::{Error, InstructionSet, Result};
+use crate::base::{Error, InstructionSet, Result};
 
 /// The largest order. A whole eigenvector then turns in the time that the next rotation takes to find.
 pub const MAX_LEAF: usize = 16;

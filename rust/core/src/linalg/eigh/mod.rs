@@ -9,7 +9,7 @@ use ndarray::{Array1, Array2, ArrayView2};
 
 use self::divide::Pairs;
 use self::tridiagonal::Tridiagonal;
-use crate::{Context, Result};
+use crate::base::{Context, Result};
 
 /// How many leading eigenpairs are wanted.
 #[derive(Clone, Copy, Debug)]
@@ -77,8 +77,8 @@ mod tests {
     use ndarray::s;
 
     use super::*;
-    use crate::linalg::{Random, orthonormalize};
-    use crate::{Cpu, InstructionSet};
+    use crate::base::InstructionSet;
+    use crate::linalg::{Cpu, Random, orthonormalize};
 
     /// Orders above a leaf of divide and conquer, on matrices whose merges deflate little, much and wholly.
     #[test]

@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use crate::context::chunks;
-use crate::{Context, Error, Event, InstructionSet, Result};
+use crate::base::{Context, Error, Event, InstructionSet, Result, chunks};
 
 /// Roots that are followed together.
 const LANES: usize = 8;

@@ -7,11 +7,12 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2, Axis, s};
 
-use crate::context::chunks;
-use crate::cpu::simd::{axpy, dot, kernel, lanes, load, store};
-use crate::cpu::{BLOCK_ROWS, Prefetch, Tile, Update, gemm};
+use crate::base::{Context, Event, Result, chunks};
+use crate::kernel::gemm::{BLOCK_ROWS, Update, gemm};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::{Real, axpy, dot, kernel, lanes, load, store};
+use crate::kernel::tile::Tile;
 use crate::linalg::lapack::reflector;
-use crate::{Context, Event, Real, Result};
 
 /// Reflectors that are applied together on the way back.
 const BACK_PANEL: usize = 32;

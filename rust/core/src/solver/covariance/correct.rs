@@ -9,9 +9,10 @@ use ndarray::{Axis, Zip, s};
 
 use super::gram::Gram;
 use super::leading;
-use crate::linalg::project_out;
+use crate::base::{Precision, Result};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, project_out};
+use crate::pass::Operator;
 use crate::solver::{Problem, Solution, Solver};
-use crate::{Backend, Cpu, Eigen, Keep, Operator, Precision, Result};
 
 /// The share of the bound on the error that a correction is expected to leave of a residual.
 const EXPECTED_SHARE: f64 = 0.25;

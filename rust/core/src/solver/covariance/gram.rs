@@ -2,8 +2,9 @@
 
 use ndarray::{Array1, Array2, ArrayView1, CowArray, Ix2, Zip};
 
+use crate::base::{Precision, Result};
+use crate::pass::{Moments, Noise, Operator, Order, Reading, Scatter};
 use crate::solver::{Problem, Solution, Survey};
-use crate::{Moments, Noise, Operator, Order, Precision, Reading, Result, Scatter};
 
 /// `AᵀA`, and the sums of squares that its rounding is relative to.
 pub struct Gram<'a> {

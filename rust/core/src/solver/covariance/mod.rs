@@ -12,8 +12,9 @@ use self::gram::Gram;
 use super::lanczos::{Lanczos, Outcome, Target};
 use super::plan::GRAM_BLOCK;
 use super::{Problem, Solution, Solver, Survey, full, krylov};
-use crate::linalg::{side_by_side, turn_apart};
-use crate::{Backend, Context, Cpu, Eigen, Keep, Operator, Precision, Result};
+use crate::base::{Context, Precision, Result};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, side_by_side, turn_apart};
+use crate::pass::Operator;
 
 /// A bound on an error that is below this share of the promise repays no pass.
 const HARMLESS: f64 = 1e-4;

@@ -3,9 +3,8 @@
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::Lanczos;
-use crate::linalg::{Random, orthonormalize, project_out};
-use crate::memory::zeros;
-use crate::{Backend, Eigen, Keep, Result};
+use crate::base::{Result, zeros};
+use crate::linalg::{Backend, Eigen, Keep, Random, orthonormalize, project_out};
 
 pub struct Basis<'a, B: Backend> {
     lanczos: &'a Lanczos<'a, B>,

@@ -13,8 +13,8 @@ use ndarray::{Array1, s};
 use self::basis::Basis;
 pub use self::target::{FLOOR, Target};
 use self::target::{Progress, Ritz};
-use crate::linalg::{Random, side_by_side};
-use crate::{Backend, Context, Eigen, Error, Event, Keep, Result};
+use crate::base::{Context, Error, Event, Result};
+use crate::linalg::{Backend, Eigen, Keep, Random, side_by_side};
 
 /// The basis restarts at this many vectors for each wanted pair, plus this many blocks.
 const CAPACITY: [usize; 2] = [5, 20];

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Zip, s};
 
-use crate::Keep;
+use crate::linalg::Keep;
 
 /// Residuals stop falling at this many eps times the size of the products' rounding.
 pub const FLOOR: f64 = 2.0;

@@ -54,7 +54,7 @@ macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::Invalid(format!($($message)+)));
+            return Err($crate::base::Error::Invalid(format!($($message)+)));
         }
     };
 }

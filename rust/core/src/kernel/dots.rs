@@ -127,7 +127,7 @@ mod tests {
     use ndarray::Array2;
 
     use super::*;
-    use crate::InstructionSet;
+    use crate::base::InstructionSet;
 
     #[test]
     fn every_edge_on_every_instruction_set() {

@@ -1,7 +1,6 @@
 //! Fetching the next tile from memory, a few cache lines at a time, while the current one is multiplied.
 
 use super::tile::LINE;
-use crate::Dense;
 
 /// Fixed-point scale of the fetch rate.
 const UNIT: usize = 1 << 16;
@@ -24,14 +23,18 @@ impl Prefetch {
         Self { row_start: std::ptr::null(), row_step: 0, rows_left: 0, row_bytes: 0, position: 0, rate: 0 }
     }
 
-    /// Fetches the rows of `block` over the next `products` multiplications.
-    pub fn of(block: Dense, products: usize) -> Self {
-        let ([rows, columns], [row_step, step]) = (block.dim(), block.strides());
+    /// Fetches the rows of a block, whose strides are in bytes, over the next `products` multiplications.
+    pub fn of(
+        corner: *const u8,
+        [rows, columns]: [usize; 2],
+        [row_step, step]: [isize; 2],
+        products: usize,
+    ) -> Self {
         if rows == 0 || columns == 0 || step.unsigned_abs() > LINE {
             return Self::none();
         }
         let span = columns * step.unsigned_abs();
-        let first = block.address(0, if step < 0 { columns - 1 } else { 0 });
+        let first = corner.wrapping_offset(step.min(0) * (columns - 1) as isize);
         let (rows_left, bytes) = if row_step == span as isize { (1, rows * span) } else { (rows, span) };
         // A row need not start on a line, so it may touch one more.
         let row_bytes = bytes + LINE - 1;

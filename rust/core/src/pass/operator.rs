@@ -1,44 +1,11 @@
-//! The two traits that keep solvers independent of where the data is, and the one that models apply through.
+//! The data as solvers see it: whole passes, wherever it is.
 
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2};
+use ndarray::{Array1, Array2, ArrayView2};
 
-use super::{Affine, Eigen, Keep, Moments, Noise, Order, Precision, Quadratic, Reading};
-use crate::{Context, Dense, Element, Result};
-
-/// Where tall float64 blocks of vectors live. Their small coefficient matrices are on the host.
-///
-/// A slice of blocks stands for the blocks side by side.
-pub trait Backend {
-    /// A block of vectors, one in each column.
-    type Block;
-
-    /// Nominal float64 operations a second in products of blocks, on the scale of [`Costs`].
-    fn flop_rate(&self) -> f64;
-
-    /// Copies a block from the host.
-    fn upload(&self, cx: &Context, block: ArrayView2<f64>) -> Result<Self::Block>;
-
-    /// Moves a block to the host.
-    fn download(&self, block: Self::Block) -> Result<Array2<f64>>;
-
-    /// `leftᵀ right`.
-    fn inner(&self, cx: &Context, left: &[Self::Block], right: &Self::Block) -> Result<Array2<f64>>;
-
-    /// `base + blocks weights`, with zero for a missing base.
-    fn combine(
-        &self,
-        cx: &Context,
-        base: Option<Self::Block>,
-        blocks: &[Self::Block],
-        weights: ArrayView2<f64>,
-    ) -> Result<Self::Block>;
-
-    /// The leading eigenpairs of a symmetric matrix.
-    fn eigh(&self, cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen>;
-
-    /// Nominal seconds that [`Self::eigh`] takes.
-    fn eigh_cost(&self, order: usize, kept: usize) -> f64;
-}
+use super::{Moments, Noise, Order, Reading};
+use crate::base::{Context, Element, Precision, Result};
+use crate::data::Dense;
+use crate::linalg::Backend;
 
 /// Nominal seconds that the passes over A take. Only their ratios matter.
 #[derive(Clone, Copy, Debug)]
@@ -156,64 +123,3 @@ pub trait Operator {
 
 /// A block of vectors on an operator's backend.
 pub type Block<O> = <<O as Operator>::Backend as Backend>::Block;
-
-/// A row-major matrix to fill. Its type sets the precision of the work.
-pub enum Output<'a> {
-    /// float32.
-    Single(ArrayViewMut2<'a, f32>),
-    /// float64.
-    Double(ArrayViewMut2<'a, f64>),
-}
-
-impl<'a> From<ArrayViewMut2<'a, f32>> for Output<'a> {
-    fn from(matrix: ArrayViewMut2<'a, f32>) -> Self {
-        Self::Single(matrix)
-    }
-}
-
-impl<'a> From<ArrayViewMut2<'a, f64>> for Output<'a> {
-    fn from(matrix: ArrayViewMut2<'a, f64>) -> Self {
-        Self::Double(matrix)
-    }
-}
-
-/// Rows that a fitted model can be applied to.
-pub trait Transform {
-    /// Writes the image of each row under `map`.
-    fn apply(&self, cx: &Context, map: &Affine, out: Output) -> Result<()>;
-
-    /// Writes the value of `form` for each row, into one column.
-    fn measure(&self, cx: &Context, form: &Quadratic, out: Output) -> Result<()>;
-}
-
-/// Implements [`Transform`] through the methods `apply_in` and `measure_in`, which are generic over the float.
-macro_rules! transform_in_either_float {
-    ($rows:ty) => {
-        impl $crate::Transform for $rows {
-            fn apply(
-                &self,
-                cx: &$crate::Context,
-                map: &$crate::Affine,
-                out: $crate::Output,
-            ) -> $crate::Result<()> {
-                match out {
-                    $crate::Output::Single(out) => self.apply_in(cx, map, out),
-                    $crate::Output::Double(out) => self.apply_in(cx, map, out),
-                }
-            }
-
-            fn measure(
-                &self,
-                cx: &$crate::Context,
-                form: &$crate::Quadratic,
-                out: $crate::Output,
-            ) -> $crate::Result<()> {
-                match out {
-                    $crate::Output::Single(out) => self.measure_in(cx, form, out),
-                    $crate::Output::Double(out) => self.measure_in(cx, form, out),
-                }
-            }
-        }
-    };
-}
-pub(crate) use transform_in_either_float;

@@ -11,7 +11,7 @@ use pulp::Simd;
 use super::prefetch::{BURST, Prefetch, fetch};
 use super::simd::{Real, kernel, lanes, load, store, unrolled};
 use super::tile::{LINE, Panel};
-use crate::InstructionSet;
+use crate::base::InstructionSet;
 
 /// Terms summed in registers before C is touched. It bounds both cache use and float32 rounding.
 const DEPTH: usize = 256;
@@ -273,7 +273,7 @@ mod tests {
     use ndarray::Array2;
 
     use super::*;
-    use crate::cpu::Tile;
+    use crate::kernel::tile::Tile;
 
     fn check<T: Real>(set: InstructionSet, [m, depth, n]: [usize; 3]) {
         // Small integers make every sum exact.

@@ -2,56 +2,8 @@
 
 use ndarray::{Array1, ArrayView2};
 
-use crate::error::require;
-use crate::{Dense, Result};
-
-/// The floating-point type in which a pass multiplies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Precision {
-    /// float32. Long sums are still carried in float64.
-    Single,
-    /// float64.
-    Double,
-}
-
-impl Precision {
-    /// Bytes in a number.
-    pub fn size(self) -> usize {
-        match self {
-            Self::Single => 4,
-            Self::Double => 8,
-        }
-    }
-
-    /// The spacing of numbers next to 1.
-    pub fn epsilon(self) -> f64 {
-        match self {
-            Self::Single => f32::EPSILON.into(),
-            Self::Double => f64::EPSILON,
-        }
-    }
-
-    /// Mean squares within this factor of 1 are safe in every pass and solver.
-    pub(crate) fn safe_range(self) -> f64 {
-        match self {
-            Self::Single => 1e20,
-            Self::Double => 1e60,
-        }
-    }
-
-    /// Whether products neither overflow nor vanish at this mean square.
-    pub(crate) fn holds_square(self, mean_square: f64) -> bool {
-        (self.safe_range().recip()..=self.safe_range()).contains(&mean_square)
-    }
-
-    /// The relative accuracy of each squared singular value that a model of this precision promises.
-    pub fn promise(self) -> f64 {
-        match self {
-            Self::Single => 1e-4,
-            Self::Double => 1e-7,
-        }
-    }
-}
+use crate::base::{Precision, Result, require};
+use crate::data::Dense;
 
 /// Column means in two terms, because one number cannot hold a huge mean to within a small spread.
 #[derive(Clone, Debug)]

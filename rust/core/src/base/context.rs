@@ -1,13 +1,11 @@
 //! What every pass shares: threads, the instruction set, progress and cancellation.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use crate::cpu::Tile;
-use crate::crew::{Crew, MAX_THREADS};
-use crate::{Element, Error, InstructionSet, Real, Result};
+use super::threads::{Crew, MAX_THREADS};
+use super::{Error, InstructionSet, Result};
 
 /// Floating-point operations that repay one more thread.
 const FLOPS_PER_THREAD: f64 = 5e5;
@@ -50,7 +48,7 @@ pub struct Context<'a> {
     done: AtomicUsize,
     total: AtomicUsize,
     /// Scratch space that one pass leaves for the next, to spare it the page faults.
-    spare: Mutex<Vec<Tile<f64>>>,
+    spare: Mutex<Vec<Vec<f64>>>,
 }
 
 impl Default for Context<'_> {
@@ -102,17 +100,14 @@ impl<'a> Context<'a> {
         self.report(Event::Pass { done, total: self.total.load(Relaxed) })
     }
 
-    /// A tile of any shape and contents, which may have been used before. Only float64 ones are kept.
-    pub(crate) fn spare_tile<T: Real>(&self) -> Tile<T> {
-        let mut spare = self.spare.lock().expect("nothing panics under this lock");
-        spare.pop_if(|_| T::ELEMENT == Element::F64).map_or_else(Tile::empty, Tile::retyped)
+    /// A buffer of any length and contents that an earlier pass has left.
+    pub(crate) fn spare_buffer(&self) -> Option<Vec<f64>> {
+        self.spare.lock().expect("nothing panics under this lock").pop()
     }
 
-    /// Keeps a tile for [`Self::spare_tile`].
-    pub(crate) fn recycle<T: Real>(&self, tile: Tile<T>) {
-        if T::ELEMENT == Element::F64 {
-            self.spare.lock().expect("nothing panics under this lock").push(tile.retyped());
-        }
+    /// Keeps a buffer for [`Self::spare_buffer`].
+    pub(crate) fn recycle(&self, buffer: Vec<f64>) {
+        self.spare.lock().expect("nothing panics under this lock").push(buffer);
     }
 
     /// How many threads a job of this size deserves.
@@ -175,15 +170,4 @@ impl<'a> Context<'a> {
     ) -> Result<Vec<O>> {
         self.map_with(threads, tasks, || Ok(()), |(), task| work(task))
     }
-}
-
-/// Consecutive ranges of `size` items; the last may be shorter.
-pub(crate) fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let (end, size) = (range.end, size.max(1));
-    range.step_by(size).map(move |start| start..end.min(start + size))
-}
-
-/// At most `parts` near-equal ranges that cover `0..len`.
-pub(crate) fn split(len: usize, parts: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    chunks(0..len, len.div_ceil(parts))
 }

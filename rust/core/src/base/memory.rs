@@ -5,7 +5,7 @@ use std::alloc::{Layout, alloc_zeroed};
 use bytemuck::Zeroable;
 use ndarray::Array2;
 
-use crate::{Error, Result};
+use super::{Error, Result};
 
 /// A zeroed buffer.
 pub fn buffer<T: Zeroable>(len: usize) -> Result<Vec<T>> {

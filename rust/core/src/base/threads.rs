@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Error, Result};
+use super::{Error, Result};
 
 /// The most threads that one call uses.
 pub const MAX_THREADS: usize = 256;

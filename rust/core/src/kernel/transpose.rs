@@ -2,7 +2,7 @@
 
 use super::simd::Real;
 use super::tile::Tile;
-use crate::InstructionSet;
+use crate::base::InstructionSet;
 
 /// The side of the squares that are transposed in registers. The compiler finds the shuffles.
 const SIDE: usize = 4;

@@ -3,8 +3,7 @@
 use ndarray::{Array2, ArrayView2, s};
 
 use super::lapack::{admit, fold_rows};
-use crate::memory::zeros;
-use crate::{Context, Event, Result};
+use crate::base::{Context, Event, Result, zeros};
 
 /// Cells of a block of short rows, which then stays in the second-level cache.
 const BLOCK_CELLS: usize = 16 << 10;

@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use super::gemm::Update;
 use super::prefetch::Prefetch;
 use super::tile::{Panel, Tile};
-use crate::{InstructionSet, Noise};
+use crate::base::InstructionSet;
 
 /// The norm of a column in steps. With rounding it stays below 2^15.5, so products of columns fit 32 bits.
 const NORM_IN_STEPS: f32 = 46_300.0;
@@ -28,7 +28,7 @@ static DITHER: LazyLock<Vec<f32>> = LazyLock::new(|| {
 /// The places in the table where a strip's offsets can start.
 const DITHER_STARTS: usize = 4096;
 /// The standard deviation of dithered rounding is at most this share of a step.
-const NOISE_IN_STEPS: f64 = 0.5;
+pub const NOISE_IN_STEPS: f64 = 0.5;
 /// The tallest tile.
 pub const MAX_ROWS: usize = 256;
 /// Adding this leaves the nearest integer in the low bits of a float.
@@ -51,36 +51,6 @@ pub mod note {
     /// Its step.
     pub const STEP: usize = 4;
     pub const COUNT: usize = 5;
-}
-
-/// What [`round`] did to one tile.
-pub struct Record {
-    corner: [usize; 2],
-    squares: f64,
-    steps: Vec<f32>,
-}
-
-impl Record {
-    pub fn new(notes: &Tile<f32>, corner: [usize; 2]) -> Self {
-        let squares = notes.row(note::SQUARES).iter().copied().map(f64::from).sum();
-        Self { corner, squares, steps: notes.row(note::ROUNDED_STEP).to_vec() }
-    }
-}
-
-/// The noise in a matrix of this many columns, from the records of all its tiles.
-pub fn noise(mut records: Vec<Record>, columns: usize) -> Noise {
-    records.sort_unstable_by_key(|record| record.corner);
-    let (mut noise, mut down) = (Noise::default(), vec![0.0; columns]);
-    for band in records.chunk_by(|a, b| a.corner[0] == b.corner[0]) {
-        let (squares, mut across) = (band.iter().map(|record| record.squares).sum::<f64>(), 0.0);
-        for (down, &step) in down.iter_mut().zip(band.iter().flat_map(|record| &record.steps)) {
-            let variance = (f64::from(step) * NOISE_IN_STEPS).powi(2);
-            (*down, across) = (*down + variance * squares, across + variance);
-            noise.cell = noise.cell.max(variance);
-        }
-        noise.row = noise.row.max(across);
-    }
-    Noise { column: down.into_iter().fold(0.0, f64::max), ..noise }
 }
 
 /// An instruction set that multiplies pairs faster than floats.
@@ -214,7 +184,7 @@ mod x86 {
     use pulp::x86::{V3, V4};
 
     use super::*;
-    use crate::cpu::gemm::{Arithmetic, multiply};
+    use crate::kernel::gemm::{Arithmetic, multiply};
 
     /// The steps of the rows and of the columns of C.
     #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 use ndarray::{Array1, Array2, ArrayView1, Zip};
 
 use super::Centre;
-use crate::memory::buffer;
-use crate::{Dense, Result};
+use crate::base::{Result, buffer};
+use crate::data::Dense;
 
 /// Sums about an origin further than this many variances from the mean are taken again.
 const MAX_SQUARED_OFFSET: f64 = 64.0;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 
-use crate::memory::buffer;
-use crate::{InstructionSet, Real, Result};
+use super::simd::Real;
+use crate::base::{Context, Element, InstructionSet, Result, buffer};
 
 /// Bytes in a cache line, and in the widest vector.
 pub const LINE: usize = 64;
@@ -94,6 +94,20 @@ impl<T: Real> Tile<T> {
                 }
             },
         )
+    }
+
+    /// An empty tile, over memory that an earlier pass has left if there is any. Only float64 ones are kept.
+    pub fn spare(cx: &Context) -> Self {
+        let used = (T::ELEMENT == Element::F64).then(|| cx.spare_buffer()).flatten();
+        let cells: Vec<T> = used.map_or_else(Vec::new, bytemuck::cast_vec);
+        Self { start: cells.as_ptr().align_offset(LINE).min(Self::PER_LINE), cells, ..Self::empty() }
+    }
+
+    /// Leaves its memory for [`Self::spare`].
+    pub fn recycle(self, cx: &Context) {
+        if T::ELEMENT == Element::F64 {
+            cx.recycle(bytemuck::cast_vec(self.cells));
+        }
     }
 
     /// Itself, if `U` is `T`, and else an empty tile.

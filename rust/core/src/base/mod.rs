@@ -1,0 +1,17 @@
+//! What every other layer stands on: errors, memory, number types, threads, and how work is cut.
+
+mod context;
+mod element;
+mod error;
+mod instruction_set;
+mod memory;
+mod reduce;
+mod threads;
+
+pub use context::{Context, Event, Observer};
+pub use element::{Element, Precision};
+pub(crate) use error::require;
+pub use error::{Error, Result};
+pub use instruction_set::InstructionSet;
+pub use memory::{buffer, ensure_room, zeros};
+pub(crate) use reduce::{chunks, split};

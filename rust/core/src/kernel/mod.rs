@@ -1,0 +1,9 @@
+//! Vectorised loops over one tile, on one thread. Each is written once for all types and instruction sets.
+
+pub mod dots;
+pub mod gemm;
+pub mod int16;
+pub mod prefetch;
+pub mod simd;
+pub mod tile;
+pub mod transpose;

@@ -1,0 +1,99 @@
+//! Where long vectors live, so that algorithms on them are written once for the host and for a GPU.
+
+use ndarray::{Array2, ArrayView2};
+
+use super::matmul::{combine, copy, inner};
+use super::{Eigen, Keep, eigh};
+use crate::base::{Context, Result};
+
+// Nominal seconds on the reference machine. `cargo bench -p seraplot` fits them.
+
+/// For each cell of a symmetric matrix: for each column, for each one beyond `CACHED_ORDER`, once, and for each
+/// wanted eigenvector.
+const EIGH: [f64; 4] = [4.7e-12, 3e-11, 2.5e-8, 3.7e-11];
+/// Beyond this order, the eigensolver reads its matrix from memory.
+const CACHED_ORDER: f64 = 1500.0;
+/// For each operation in products of thin blocks, which are partly bound by memory.
+const THIN: f64 = 1.3e-11;
+
+/// Where tall float64 blocks of vectors live. Their small coefficient matrices are on the host.
+///
+/// A slice of blocks stands for the blocks side by side.
+pub trait Backend {
+    /// A block of vectors, one in each column.
+    type Block;
+
+    /// Nominal float64 operations a second in products of blocks, on the scale of [`Costs`](crate::Costs).
+    fn flop_rate(&self) -> f64;
+
+    /// Copies a block from the host.
+    fn upload(&self, cx: &Context, block: ArrayView2<f64>) -> Result<Self::Block>;
+
+    /// Moves a block to the host.
+    fn download(&self, block: Self::Block) -> Result<Array2<f64>>;
+
+    /// `leftᵀ right`.
+    fn inner(&self, cx: &Context, left: &[Self::Block], right: &Self::Block) -> Result<Array2<f64>>;
+
+    /// `base + blocks weights`, with zero for a missing base.
+    fn combine(
+        &self,
+        cx: &Context,
+        base: Option<Self::Block>,
+        blocks: &[Self::Block],
+        weights: ArrayView2<f64>,
+    ) -> Result<Self::Block>;
+
+    /// The leading eigenpairs of a symmetric matrix.
+    fn eigh(&self, cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen>;
+
+    /// Nominal seconds that [`Self::eigh`] takes.
+    fn eigh_cost(&self, order: usize, kept: usize) -> f64;
+}
+
+/// The host's backend. Its blocks are arrays: row-major, except the axes of wide data.
+#[derive(Clone, Copy, Debug)]
+pub struct Cpu;
+
+fn views(blocks: &[Array2<f64>]) -> Vec<ArrayView2<'_, f64>> {
+    blocks.iter().map(|block| block.view()).collect()
+}
+
+impl Backend for Cpu {
+    type Block = Array2<f64>;
+
+    fn flop_rate(&self) -> f64 {
+        THIN.recip()
+    }
+
+    fn upload(&self, _: &Context, block: ArrayView2<f64>) -> Result<Array2<f64>> {
+        copy(block)
+    }
+
+    fn download(&self, block: Array2<f64>) -> Result<Array2<f64>> {
+        Ok(block)
+    }
+
+    fn inner(&self, cx: &Context, left: &[Array2<f64>], right: &Array2<f64>) -> Result<Array2<f64>> {
+        inner(cx, &views(left), right.view())
+    }
+
+    fn combine(
+        &self,
+        cx: &Context,
+        base: Option<Array2<f64>>,
+        blocks: &[Array2<f64>],
+        weights: ArrayView2<f64>,
+    ) -> Result<Array2<f64>> {
+        combine(cx, base, &views(blocks), weights)
+    }
+
+    fn eigh(&self, cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
+        eigh(cx, matrix, keep)
+    }
+
+    fn eigh_cost(&self, order: usize, kept: usize) -> f64 {
+        let [n, k] = [order, kept].map(|len| len as f64);
+        n * n * (EIGH[0] * n + EIGH[1] * (n - CACHED_ORDER).max(0.0) + EIGH[2] + EIGH[3] * k)
+    }
+}

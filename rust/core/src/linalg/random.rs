@@ -1,0 +1,37 @@
+//! Seeded random matrices.
+
+use ndarray::Array2;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use crate::base::{Result, zeros};
+
+/// A seeded source of random blocks.
+pub struct Random(Xoshiro256PlusPlus);
+
+impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
+    pub fn gaussian(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
+        self.filled(rows, columns, |random| random.sample(StandardNormal))
+    }
+
+    /// Uniform values, which are quicker to draw and do as well where any direction serves.
+    pub fn block(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
+        self.filled(rows, columns, |random| random.random::<f64>() - 0.5)
+    }
+
+    fn filled(
+        &mut self,
+        rows: usize,
+        columns: usize,
+        draw: impl Fn(&mut Xoshiro256PlusPlus) -> f64,
+    ) -> Result<Array2<f64>> {
+        let mut block = zeros(rows, columns)?;
+        block.map_inplace(|cell| *cell = draw(&mut self.0));
+        Ok(block)
+    }
+}
