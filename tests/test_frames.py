@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import ESTIMATORS, decaying
 
 import seraplot as sp
-from seraplot._open import open_in_memory
+from seraplot._input import read
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -76,7 +76,7 @@ def test_only_all_float32_gives_float32(frame):
 
 def test_large_integers_beside_floats_keep_their_digits(frame):
     columns = {name: MIXED[name] for name in ("single", "count", "real")}
-    assert_array_equal(open_in_memory(frame(columns)).native, np.column_stack(list(columns.values())))
+    assert_array_equal(read(frame(columns)).native, np.column_stack(list(columns.values())))
 
 
 def test_only_booleans(frame):
@@ -98,7 +98,7 @@ def test_pandas_objects_and_categories_that_are_numbers():
 
 def test_sparse_pandas_columns_stay_sparse():
     dummies = pd.get_dummies(np.arange(40) ** 2 % 7, sparse=True)
-    assert not isinstance(open_in_memory(dummies).native, np.ndarray)
+    assert not isinstance(read(dummies).native, np.ndarray)
     assert_read_as(dummies, dummies.sparse.to_dense().to_numpy())
     assert_read_as(pd.DataFrame(X.round()).astype(pd.SparseDtype(float, 1.0)), X.round())
 
@@ -107,7 +107,7 @@ def test_sparse_pandas_columns_stay_sparse():
 def test_one_block_is_not_copied(stored):
     block = np.asfortranarray(X, stored)
     for data in (pd.DataFrame(block, copy=False), pl.from_numpy(block)):
-        assert np.shares_memory(open_in_memory(data).native, block)
+        assert np.shares_memory(read(data).native, block)
 
 
 @pytest.mark.parametrize(
@@ -239,4 +239,4 @@ def test_torch_tensors(name):
     assert_read_as(tensor, values.astype(np.float32) if name == "float32" else values)
     assert_allclose(sp.ridge(values, tensor[:, 0], 0), [1, 0, 0, 0], atol=1e-12)
     if name in ("float64", "float32", "float16"):
-        assert open_in_memory(tensor.T).native.ctypes.data == tensor.data_ptr()
+        assert read(tensor.T).native.ctypes.data == tensor.data_ptr()

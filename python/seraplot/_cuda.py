@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from . import _native
-from ._arrays import dense_matrix
 from ._cuda_libraries import Library, Torch, library_of
 from ._data import Data
+from ._input.arrays import dense_matrix
 from ._types import Array, Labels, Matrix
 
 

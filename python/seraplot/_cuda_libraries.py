@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import readable_tensor, refuse_complex, require_matrix
+from ._input.arrays import readable_tensor, refuse_complex, require_matrix
 from ._loaded import is_instance
 from ._types import Array, Matrix
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._types import Array, Call, Labels, Matrix
+from ._types import Array, Call, Labels
 
 # Maps a native input, whose first row has the given number in the whole, to a matrix with as many rows.
 RowFunction = Callable[[object, int], Array]
@@ -31,7 +31,3 @@ class Data:
     def deliver(self, result: Array) -> Any:
         """A result that is on the host, as the kind of array that suits this data."""
         return result
-
-
-# Opens a block of rows that is in host memory.
-OpenBlock = Callable[[Matrix], Data]

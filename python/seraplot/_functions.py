@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _columns, _native
-from ._arrays import as_array, numbers
+from ._input.arrays import as_array, numbers
 from ._open import open_data
 from ._random import seed_of
 from ._types import Array, Matrix, Seed

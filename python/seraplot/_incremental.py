@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _columns, _native, _sklearn
 from ._data import Data
-from ._files import FileData
+from ._input.files import FileData
 from ._open import open_data
 from ._probabilistic import ProbabilisticPCA
 from ._types import Call, Matrix

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.lines import Line2D
 
-from ._arrays import as_array
+from ._input.arrays import as_array
 from ._plot_text import LITERAL, shortened
 from ._types import Array, Matrix
 

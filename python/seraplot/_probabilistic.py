@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._arrays import as_array
 from ._decomposition import Decomposition
+from ._input.arrays import as_array
 from ._types import Array, Matrix, Model
 
 

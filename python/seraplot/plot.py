@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from . import _columns
-from ._arrays import as_array
 from ._decomposition import Decomposition
+from ._input.arrays import as_array
 from ._plot_points import draw_points
 from ._plot_text import LITERAL, shortened, spread_out
 from ._summary import largest

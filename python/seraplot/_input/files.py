@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _native
-from ._arrays import require_matrix
-from ._data import Data, OpenBlock, RowFunction
-from ._types import Array, Call, Matrix
+from .. import _input, _native
+from .._data import Data, RowFunction
+from .._types import Array, Call, Matrix
+from .arrays import require_matrix
 
 # A block is large enough to repay a call into the file's library.
 BLOCK_BYTES = 16 << 20
@@ -31,16 +31,14 @@ class Rows:
 
     entries = None
 
-    def __init__(
-        self, X: Matrix, read: Callable[[int, int], Array], chunk_rows: int, open_block: OpenBlock
-    ) -> None:
+    def __init__(self, X: Matrix, read: Callable[[int, int], Array], chunk_rows: int) -> None:
         self.shape: tuple[int, int] = X.shape
-        self.dtype = stored_dtype(open_block(np.empty((0, X.shape[1]), X.dtype)))
+        self.dtype = stored_dtype(_input.read(np.empty((0, X.shape[1]), X.dtype)))
         self.call: Call = (None, None)
         # Overrides the height of a block.
         self.batch_size: int | None = None
         self._row_bytes = max(1, X.shape[1] * X.dtype.itemsize)
-        self._read, self._chunk_rows, self._open_block = read, chunk_rows, open_block
+        self._read, self._chunk_rows = read, chunk_rows
 
     def reduce(self, request: tuple[Any, ...]) -> Any:
         needed, wanted = (rows * self.shape[1] * (request[0] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN)
@@ -67,7 +65,7 @@ class Rows:
             while current:
                 start, rows = current[0], current[1].result()
                 current = next(reads, None)
-                yield start, self._open_block(rows)
+                yield start, _input.read(rows)
 
     def _spans(self, height: int) -> list[tuple[int, int]]:
         """Runs of about `height` rows that share no chunk, unless a row of chunks is too large to hold."""
@@ -98,19 +96,19 @@ class FileData(Data):
         return result
 
 
-def open_map(X: Array, open_block: OpenBlock) -> Data | None:
-    """None for a map that is better read in place: a small one, or a wide one, which needs its transpose."""
+def read_map(X: Array) -> Data:
+    """A small map is read in place, and so is a wide one, which needs its transpose."""
     if X.ndim != 2 or X.nbytes <= CACHED_MAP_BYTES or X.shape[0] < X.shape[1]:
-        return None
-    return FileData(Rows(X, lambda start, stop: X[start:stop], 1, open_block))
+        return _input.read(np.asarray(X))
+    return FileData(Rows(X, lambda start, stop: np.asarray(X[start:stop]), 1))
 
 
-def open_zarr(X: Matrix, open_block: OpenBlock) -> Data:
+def read_zarr(X: Matrix) -> Data:
     require_matrix(X.shape)
-    return FileData(Rows(X, lambda start, stop: X[start:stop], X.chunks[0], open_block))
+    return FileData(Rows(X, lambda start, stop: X[start:stop], X.chunks[0]))
 
 
-def open_dataset(X: Matrix, open_block: OpenBlock) -> Data:
+def read_dataset(X: Matrix) -> Data:
     """An h5py dataset. One that lies in its file as NumPy would lay it out is mapped, which saves a copy."""
     if not X:
         raise ValueError("X is an h5py dataset whose file is closed")
@@ -127,13 +125,13 @@ def open_dataset(X: Matrix, open_block: OpenBlock) -> Data:
         return rows
 
     if not _is_mappable(X):
-        return FileData(Rows(X, copy, X.chunks[0] if X.chunks else 1, open_block))
+        return FileData(Rows(X, copy, X.chunks[0] if X.chunks else 1))
     path, offset = os.path.abspath(X.file.filename), X.id.get_offset()
 
     def window(start: int, stop: int) -> Array:
-        return np.memmap(path, dtype, "r", offset + start * p * dtype.itemsize, (stop - start, p))
+        return np.asarray(np.memmap(path, dtype, "r", offset + start * p * dtype.itemsize, (stop - start, p)))
 
-    return open_block(window(0, n)) if n < p else FileData(Rows(X, window, 1, open_block))
+    return _input.read(window(0, n)) if n < p else FileData(Rows(X, window, 1))
 
 
 def _is_mappable(X: Matrix) -> bool:

@@ -5,21 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from ._loaded import is_instance
-from ._types import Array, Labels, Matrix
+from .._data import Data
+from .._types import Array, Labels, Matrix
+from . import read
 
 
-def read_frame(X: Matrix) -> tuple[Matrix, Labels] | None:
-    """The values and the column labels of `X`, if it is a frame."""
-    if is_instance(X, "pandas", "DataFrame"):
-        return _pandas_values(X), X.columns.tolist()
-    if is_instance(X, "polars", "DataFrame"):
-        return _polars_values(X), X.columns
-    if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
-        return _arrow_values(X), X.schema.names
-    if is_instance(X, "polars", "LazyFrame"):
-        raise TypeError("X is a polars LazyFrame; pass X.collect()")
-    return None
+def read_pandas(X: Matrix) -> Data:
+    return _named(_pandas_values(X), X.columns.tolist())
+
+
+def read_polars(X: Matrix) -> Data:
+    return _named(_polars_values(X), X.columns)
+
+
+def read_arrow(X: Matrix) -> Data:
+    return _named(_arrow_values(X), X.schema.names)
+
+
+def read_lazy(X: Matrix) -> Data:
+    raise TypeError("X is a polars LazyFrame; pass X.collect()")
+
+
+def _named(values: Matrix, names: Labels) -> Data:
+    data = read(values)
+    data.names = names
+    return data
 
 
 def _not_numbers(label: object, dtype: object) -> Exception:

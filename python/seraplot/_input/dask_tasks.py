@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native
-from ._arrays import checked_sparse, is_sparse
-from ._data import Data, OpenBlock, RowFunction
-from ._types import Array, Matrix
+from .. import _native
+from .._data import Data, RowFunction
+from .._types import Array, Matrix
+from . import read
+from .arrays import checked_sparse, is_sparse
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,12 @@ class Place:
     index: int
     first_row: int | None
     width: int
-    open_block: OpenBlock
 
     def open(self, pieces: list[Matrix]) -> tuple[Data, int | None]:
         """The chunk as data, and its number of stored values if it is sparse."""
         with self.counting_from_chunk():
             rows = _side_by_side(pieces)
-            data = self.open_block(rows)
+            data = read(rows)
         if data.shape[1] != self.width:
             raise ValueError(
                 f"chunk {self.index} of X has {data.shape[1]} columns, but X declares {self.width}"
@@ -81,7 +81,8 @@ def _side_by_side(pieces: list[Matrix]) -> Matrix:
         piece.to_scipy_sparse() if hasattr(type(piece), "to_scipy_sparse") else piece for piece in pieces
     ]
     if len(pieces) == 1:
-        return pieces[0]
+        # A map is not cut into blocks again.
+        return np.asarray(pieces[0]) if isinstance(pieces[0], np.memmap) else pieces[0]
     if any(map(is_sparse, pieces)):
         import scipy.sparse  # type: ignore[import-untyped, unused-ignore]
 

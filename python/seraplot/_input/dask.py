@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _dask_tasks as tasks
-from ._arrays import require_matrix
-from ._data import Data, OpenBlock, RowFunction
-from ._files import stored_dtype
-from ._types import Call, Labels, Matrix, Progress
+from .._data import Data, RowFunction
+from .._types import Call, Labels, Matrix, Progress
+from . import dask_tasks as tasks
+from . import read
+from .arrays import require_matrix
+from .files import stored_dtype
 
 # Partial results that one task merges, and so holds at once.
 FAN_IN = 4
@@ -19,32 +20,30 @@ FAN_IN = 4
 MODEST_WIDTH = 2048
 
 
-def open_array(X: Matrix, open_block: OpenBlock) -> Data:
+def read_array(X: Matrix) -> Data:
     require_matrix(X.shape)
     if math.isnan(X.shape[1]):
         raise ValueError("X has an unknown number of columns; call X.compute_chunk_sizes() first")
-    dtype = stored_dtype(open_block(np.empty((0, X.shape[1]), X.dtype)))
+    dtype = stored_dtype(read(np.empty((0, X.shape[1]), X.dtype)))
     heights = None if math.isnan(X.shape[0]) else list(X.chunks[0])
-    chunks = Chunks(X.to_delayed().tolist(), X.shape[1], dtype, heights, open_block)
+    chunks = Chunks(X.to_delayed().tolist(), X.shape[1], dtype, heights)
     chunks.needs_census |= not isinstance(X._meta, np.ndarray)
     # Unlike the optimized graph of the delayed chunks, X holds on to the chunks that it has persisted.
     return DaskData(chunks, X, None)
 
 
-def open_frame(X: Matrix, open_block: OpenBlock) -> Data:
-    no_rows = open_block(X._meta)
+def read_frame(X: Matrix) -> Data:
+    no_rows = read(X._meta)
     partitions = [[partition] for partition in X.to_delayed()]
-    chunks = Chunks(partitions, no_rows.shape[1], stored_dtype(no_rows), None, open_block)
+    chunks = Chunks(partitions, no_rows.shape[1], stored_dtype(no_rows), None)
     return DaskData(chunks, partitions[0][0], no_rows.names)
 
 
 class Chunks:
     """A grid of delayed chunks. The native module calls its `reduce` for each pass."""
 
-    def __init__(
-        self, grid: list[list[Any]], width: int, dtype: Any, heights: list[int] | None, open_block: OpenBlock
-    ) -> None:
-        self.grid, self.width, self.dtype, self.open_block = grid, width, dtype, open_block
+    def __init__(self, grid: list[list[Any]], width: int, dtype: Any, heights: list[int] | None) -> None:
+        self.grid, self.width, self.dtype = grid, width, dtype
         # The rows of each chunk.
         self.heights = heights
         # Whether the rows or the stored values have yet to be counted.
@@ -87,7 +86,7 @@ class Chunks:
         layer: dict[Any, Any] = {shared_key: DataNode(shared_key, shared)}
         starts = accumulate(self.heights, initial=0) if self.heights else [None] * len(self.grid)
         for index, (row, start) in enumerate(zip(self.grid, starts, strict=False)):
-            key, place = (name, index, 0), tasks.Place(index, start, self.width, self.open_block)
+            key, place = (name, index, 0), tasks.Place(index, start, self.width)
             pieces = List(*(TaskRef(piece.key) for piece in row))
             layer[key] = Task(key, function, TaskRef(shared_key), place, pieces)
         return layer

@@ -6,8 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ._loaded import is_instance
-from ._types import Array, Matrix
+from .._data import Data
+from .._loaded import is_instance
+from .._types import Array, Matrix
+
+
+def read(X: Matrix) -> Data:
+    array = dense_matrix(X)
+    return Data(array, array.shape)
+
+
+def read_sparse(X: Matrix) -> Data:
+    return Data(sparse_matrix(X), X.shape)
 
 
 def require_matrix(shape: tuple[int, ...]) -> None:
