@@ -8,7 +8,7 @@ use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use seraplot::{Context, Error, Event, InstructionSet, Observer};
 
-use crate::threads::{instruction_set, thread_count};
+use crate::threads::{instruction_set, projected_if_asked, thread_count};
 
 /// How often a running call takes the GIL.
 const POLL: Duration = Duration::from_millis(50);
@@ -71,7 +71,9 @@ impl Call {
         work: impl FnOnce(&Context) -> seraplot::Result<T> + Send,
     ) -> PyResult<T> {
         let result = py.detach(|| {
-            catch_unwind(AssertUnwindSafe(|| work(&Context::new(self.threads, self.simd, Some(self)))))
+            catch_unwind(AssertUnwindSafe(|| {
+                work(&projected_if_asked(Context::new(self.threads, self.simd, Some(self))))
+            }))
         });
         let explain = |panic: Box<dyn std::any::Any + Send>| {
             let message =

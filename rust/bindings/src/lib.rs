@@ -31,7 +31,7 @@ mod _native {
     #[pymodule_export]
     use super::passes::{merge_passes, run_pass};
     #[pymodule_export]
-    use super::threads::{instruction_sets, thread_count};
+    use super::threads::{instruction_sets, thread_count, time_jobs};
     use super::*;
 
     #[allow(non_upper_case_globals)]

@@ -30,7 +30,8 @@ mod pass;
 mod solver;
 
 pub use base::{
-    Context, Element, Error, Event, InstructionSet, Observer, Precision, Result, ensure_room, zeros,
+    Context, Element, Error, Event, InstructionSet, JobTime, Observer, Precision, Result, Timeline,
+    ensure_room, zeros,
 };
 pub use cpu::PreparedSparse;
 pub use data::{Dense, Indices, Sparse, Values};

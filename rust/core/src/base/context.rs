@@ -5,10 +5,10 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
 use super::threads::{Crew, MAX_THREADS};
-use super::{Error, InstructionSet, Result};
+use super::{Error, InstructionSet, Result, Timeline};
 
 /// Floating-point operations that repay one more thread.
-const FLOPS_PER_THREAD: f64 = 5e5;
+pub(super) const FLOPS_PER_THREAD: f64 = 5e5;
 
 /// What a call is doing.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,7 @@ pub struct Context<'a> {
     observer: Option<&'a dyn Observer>,
     caller: ThreadId,
     crew: OnceLock<Crew>,
+    timeline: Option<&'a Timeline>,
     stopped: AtomicBool,
     done: AtomicUsize,
     total: AtomicUsize,
@@ -67,11 +68,17 @@ impl<'a> Context<'a> {
             observer,
             caller: thread::current().id(),
             crew: OnceLock::new(),
+            timeline: None,
             stopped: false.into(),
             done: 0.into(),
             total: 0.into(),
             spare: Mutex::default(),
         }
+    }
+
+    /// The same, but its jobs run on this thread alone, and `timeline` records how long its threads would take.
+    pub fn projected_on(self, timeline: &'a Timeline) -> Self {
+        Self { timeline: Some(timeline), ..self }
     }
 
     /// The most threads that a pass may use.
@@ -117,7 +124,8 @@ impl<'a> Context<'a> {
 
     /// Runs `work` on each task, on up to `threads` threads that each own one `scratch`.
     ///
-    /// Results come in task order, so sums over them do not depend on scheduling.
+    /// Results come in task order. To sum over tasks, use [`Self::reduce`].
+    #[track_caller]
     pub(crate) fn map_with<I: Send, S, O: Send>(
         &self,
         threads: usize,
@@ -130,6 +138,9 @@ impl<'a> Context<'a> {
         if threads <= 1 {
             let mut scratch = scratch()?;
             return tasks.into_iter().map(|task| work(&mut scratch, task)).collect();
+        }
+        if let Some(timeline) = self.timeline {
+            return timeline.run(threads, tasks, scratch, work);
         }
         let mut results: Vec<Option<O>> = tasks.iter().map(|_| None).collect();
         let queue = Mutex::new(tasks.into_iter().zip(&mut results));
@@ -162,6 +173,7 @@ impl<'a> Context<'a> {
     }
 
     /// [`Self::map_with`] without scratch space.
+    #[track_caller]
     pub(crate) fn map<I: Send, O: Send>(
         &self,
         threads: usize,

@@ -7,6 +7,7 @@ mod instruction_set;
 mod memory;
 mod reduce;
 mod threads;
+mod timeline;
 
 pub use context::{Context, Event, Observer};
 pub use element::{Element, Precision};
@@ -14,4 +15,5 @@ pub(crate) use error::require;
 pub use error::{Error, Result};
 pub use instruction_set::InstructionSet;
 pub use memory::{buffer, ensure_room, zeros};
-pub(crate) use reduce::{chunks, split};
+pub(crate) use reduce::{Stripes, chunks, no_scratch, split};
+pub use timeline::{JobTime, Timeline};

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, Axis, s};
 
-use crate::base::{Context, Event, Result, chunks, split, zeros};
+use crate::base::{Context, Event, Result, Stripes, chunks, no_scratch, zeros};
 use crate::data::Dense;
 use crate::kernel::dots::{RUN_BYTES, dots};
 use crate::kernel::gemm::{Update, gemm};
@@ -101,31 +101,35 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
     let ((len, width), count) = (right.dim(), left.iter().map(ArrayView2::ncols).sum());
     let symmetric = matches!(left, [only] if only.as_ptr() == right.as_ptr() && only.dim() == right.dim() && only.strides() == right.strides());
     let update = if symmetric { Update::AddLower } else { Update::Add };
-    let threads = cx.threads_for(4.0 * len as f64 * (count * width.max(4)) as f64);
+    let flops = 4.0 * len as f64 * (count * width.max(4)) as f64;
     let by_columns = left.iter().all(is_by_columns) && is_by_columns(&right);
-    let parts = cx.map(threads, split(len, threads), |rows| {
-        let (mut product, mut tile) = (zeros(count, width)?, Tile::empty());
-        for rows in chunks(rows, if by_columns { RUN_BYTES / 8 } else { height(width) }) {
-            let right = right.slice(s![rows.clone(), ..]);
-            if !by_columns {
-                tile.assign(right)?;
-            }
-            let mut rest = product.view_mut();
-            for (index, block) in left.iter().enumerate() {
-                let (product, tail) = rest.split_at(Axis(0), block.ncols());
-                let factors = block.slice(s![rows.clone(), ..]).reversed_axes();
-                let ahead = &mut ahead(left, index, &rows, width);
-                match by_columns {
-                    true => dots(cx.simd, product, update, factors, right.t(), ahead),
-                    false => gemm(cx.simd, product, update, factors, tile.panel(), ahead),
+    let stripes = Stripes::new(len, 8, flops, 8 * count * width);
+    let mut product = cx.sum(
+        stripes,
+        [count, width],
+        || Ok(Tile::empty()),
+        |tile, rows, product| {
+            for rows in chunks(rows, if by_columns { RUN_BYTES / 8 } else { height(width) }) {
+                let right = right.slice(s![rows.clone(), ..]);
+                if !by_columns {
+                    tile.assign(right)?;
                 }
-                rest = tail;
+                let mut rest = product.view_mut();
+                for (index, block) in left.iter().enumerate() {
+                    let (product, tail) = rest.split_at(Axis(0), block.ncols());
+                    let factors = block.slice(s![rows.clone(), ..]).reversed_axes();
+                    let ahead = &mut ahead(left, index, &rows, width);
+                    match by_columns {
+                        true => dots(cx.simd, product, update, factors, right.t(), ahead),
+                        false => gemm(cx.simd, product, update, factors, tile.panel(), ahead),
+                    }
+                    rest = tail;
+                }
+                cx.report(Event::Busy)?;
             }
-            cx.report(Event::Busy)?;
-        }
-        Ok(product)
-    })?;
-    let mut product = add_up(parts, [count, width])?;
+            Ok(())
+        },
+    )?;
     if symmetric {
         mirror_lower(&mut product);
     }
@@ -152,28 +156,23 @@ pub fn combine(
         Some(base) if !base.is_standard_layout() => copy(base.view())?,
         base => base.map_or_else(|| zeros(len, width), Ok)?,
     };
-    let threads = cx.threads_for(4.0 * len as f64 * (weights.dim()[0] * width) as f64);
-    let share = len.div_ceil(threads).max(1);
-    cx.map(
-        threads,
-        chunks(0..len, share).zip(out.axis_chunks_iter_mut(Axis(0), share)),
-        |(rows, mut out)| {
-            for (rows, mut out) in
-                chunks(rows, height(width)).zip(out.axis_chunks_iter_mut(Axis(0), height(width)))
-            {
-                let mut first = 0;
-                for (index, block) in blocks.iter().enumerate() {
-                    let weights = weights.block(first..first + block.ncols(), 0..width);
-                    let ahead = &mut ahead(blocks, index, &rows, width);
-                    let block = block.slice(s![rows.clone(), ..]);
-                    gemm(cx.simd, out.view_mut(), Update::Add, block, weights, ahead);
-                    first += block.ncols();
-                }
-                cx.report(Event::Busy)?;
+    let flops = 4.0 * len as f64 * (weights.dim()[0] * width) as f64;
+    cx.for_parts(flops, out.view_mut(), (Axis(0), 24), no_scratch, |(), rows, mut out| {
+        for (rows, mut out) in
+            chunks(rows, height(width)).zip(out.axis_chunks_iter_mut(Axis(0), height(width)))
+        {
+            let mut first = 0;
+            for (index, block) in blocks.iter().enumerate() {
+                let weights = weights.block(first..first + block.ncols(), 0..width);
+                let ahead = &mut ahead(blocks, index, &rows, width);
+                let block = block.slice(s![rows.clone(), ..]);
+                gemm(cx.simd, out.view_mut(), Update::Add, block, weights, ahead);
+                first += block.ncols();
             }
-            Ok(())
-        },
-    )?;
+            cx.report(Event::Busy)?;
+        }
+        Ok(())
+    })?;
     Ok(out)
 }
 
