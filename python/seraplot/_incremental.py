@@ -1,11 +1,11 @@
 """PCA of rows that arrive in batches."""
 
-from functools import partial
+from contextlib import nullcontext
 from numbers import Integral
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
-from . import _columns, _native, _sklearn
+from . import _columns, _forks, _native, _sklearn
 from ._data import Data
 from ._input.files import FileData
 from ._open import open_data
@@ -29,16 +29,22 @@ SOLVED = (
 
 
 class _Stream:
-    """The rows seen so far, and the last result with the question that it answers."""
+    """The rows seen so far, and the last result with the question that it answers.
+
+    `rows` has a lock inside, so once other threads can reach it, it is only used while forks are postponed.
+    """
 
     def __init__(self, rows: _native.Accumulator, last: tuple[str, dict[str, Any]] = ("", {})) -> None:
         self.rows, self.last = rows, last
 
-    def solve(self, n_components: float | str | None, scale: bool, call: Call) -> dict[str, Any]:
-        question, last = repr((self.rows.shape[0], n_components, scale)), self.last
-        if last[0] != question:
-            last = self.last = question, warn_of_overflow(self.rows.solve(n_components, scale, call))
-        return last[1]
+    def solve(self, n: int, n_components: float | str | None, scale: bool, call: Call) -> dict[str, Any]:
+        """The fitted attributes for the first `n` rows, or for more if another thread has added some."""
+        question, answer = self.last
+        if question != repr((n, n_components, scale)):
+            with _forks.postponed():
+                answer = self.rows.solve(n_components, scale, call)
+            self.last = repr((answer["n_samples_"], n_components, scale)), warn_of_overflow(answer)
+        return answer
 
     def attributes(self) -> dict[str, Any]:
         n, p = self.rows.shape
@@ -102,17 +108,24 @@ class IncrementalPCA(ProbabilisticPCA):
 
         Any number of rows will do, from one. If it fails, the model stays as it was.
         """
-        data = open_data(X, self.device)
-        with self._adding():
+        self._run(self._take, open_data(X, self.device), leave=False)
+        return self
+
+    def _take(self, data: Data, call: Call) -> None:
+        # The reader of a file or a Dask collection may wait for a fork, so it runs outside the locks.
+        batch = self._read_apart(data, call) if hasattr(data.native, "reduce") else None
+        with _forks.postponed(), self._adding():
             seen = vars(self).copy()
             if "_stream" in seen:
                 _columns.check(data, seen, type(self).__name__)
                 stream, columns = seen["_stream"], _recorded_columns(seen)
             else:
-                stream, columns = self._start(data.shape[1]), _columns.record(data)
-            self._run(partial(self._add, stream), data, leave=False)
+                stream, columns = batch or self._start(data.shape[1]), _columns.record(data)
+            if batch is None:
+                self._add(stream, data, call)
+            elif batch is not stream:
+                stream.rows.merge(batch.rows, call)
             self._store(stream.attributes() | columns)
-        return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
         """Adds the rows that `other` has seen, which needs the same columns and solver, and is unchanged."""
@@ -121,7 +134,7 @@ class IncrementalPCA(ProbabilisticPCA):
         theirs = vars(other).copy()
         if "_stream" not in theirs:
             return self
-        with self._adding():
+        with _forks.postponed(), self._adding():
             ours = vars(self).copy()
             labels = [seen["_column_labels"] for seen in (theirs, ours) if seen.get("_column_labels")]
             if len(labels) == 2:
@@ -153,10 +166,15 @@ class IncrementalPCA(ProbabilisticPCA):
                 data.rows.batch_size = int(size)
         stream.rows.add(data.native, call)
 
-    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
+    def _read_apart(self, data: Data, call: Call) -> _Stream:
         stream = self._start(data.shape[1])
         self._add(stream, data, call)
-        return stream.solve(self.n_components, self.scale, call) | stream.attributes()
+        return stream
+
+    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
+        stream = self._read_apart(data, call)
+        seen = stream.attributes()
+        return stream.solve(seen["n_samples_seen_"], self.n_components, self.scale, call) | seen
 
     def _store(self, fitted: dict[str, Any]) -> None:
         super()._store({name: value for name, value in fitted.items() if name not in SOLVED})
@@ -173,7 +191,7 @@ class IncrementalPCA(ProbabilisticPCA):
         needed = p if k == "mle" else k
         if isinstance(needed, Integral) and n < needed <= p:
             raise _sklearn.not_fitted(self, f"It has seen {n} row(s), and n_components={k!r} needs {needed}.")
-        return stream.solve(k, self.scale, (self.n_jobs, None)) | seen
+        return stream.solve(n, k, self.scale, (self.n_jobs, None)) | seen
 
     if not TYPE_CHECKING:  # or a misspelt attribute would pass
 
@@ -184,10 +202,12 @@ class IncrementalPCA(ProbabilisticPCA):
         return [*super().__dir__(), *(SOLVED if "_stream" in vars(self) else ())]
 
     def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+        # Without a lock, no batch has been added to a stream that other threads can reach.
+        with _forks.postponed(), vars(self).get("_lock") or nullcontext():
+            state = super().__getstate__()
+            if stream := state.get("_stream"):
+                state["_stream"] = {"rows": stream.rows.export(), "last": stream.last}
         state.pop("_lock", None)
-        if stream := state.get("_stream"):
-            state["_stream"] = {"rows": stream.rows.export(), "last": stream.last}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
