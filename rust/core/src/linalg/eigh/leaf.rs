@@ -10,11 +10,11 @@ pub const MAX_LEAF: usize = 16;
 const MAX_SWEEPS: usize = 60;
 
 /// The eigenvalues in any order, and their vectors in columns. The matrix must have a norm of about 1 at most.
-pub fn solve(set: InstructionSet, diagonal: &[f64], beside: &[f64]) -> Result<(Vec<f64>, Array2<f64>)> {
+pub fn solve(set: InstructionSet, diagonal: &[f64], off_diagonal: &[f64]) -> Result<(Vec<f64>, Array2<f64>)> {
     let n = diagonal.len();
     let (mut d, mut e, mut vectors) = ([0.0; MAX_LEAF], [0.0; MAX_LEAF], [[0.0; MAX_LEAF]; MAX_LEAF]);
     d[..n].copy_from_slice(diagonal);
-    e[..n - 1].copy_from_slice(&beside[..n - 1]);
+    e[..n - 1].copy_from_slice(&off_diagonal[..n - 1]);
     (0..n).for_each(|i| vectors[i][i] = 1.0);
     let converged = set.run(
         #[inline(always)]

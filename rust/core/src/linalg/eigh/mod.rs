@@ -1,5 +1,9 @@
-//! The leading eigenpairs of a symmetric matrix on the host.
+//! The leading eigenpairs of a symmetric matrix on the host, `A V = V Λ`.
+//!
+//! The stages are those of LAPACK's `syevd`: `A = Q T Qᵀ` with T tridiagonal, `T Z = Z Λ` by divide and
+//! conquer, and `V = Q Z`. Only the wanted columns of Z and V are made. The bits do not depend on the threads.
 
+mod back_transform;
 mod divide;
 mod leaf;
 mod secular;
@@ -7,7 +11,7 @@ mod tridiagonal;
 
 use ndarray::{Array1, Array2, ArrayView2};
 
-use self::divide::Pairs;
+use self::divide::Eigenpairs;
 use self::tridiagonal::Tridiagonal;
 use crate::base::{Context, Result};
 
@@ -61,15 +65,15 @@ pub fn eigh(cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> 
     }
     let mut reduced = Tridiagonal::reduce(cx, matrix)?;
     let norm =
-        reduced.diagonal.iter().chain(&reduced.beside).fold(f64::MIN_POSITIVE, |norm, x| x.abs().max(norm));
-    reduced.diagonal.iter_mut().chain(&mut reduced.beside).for_each(|x| *x /= norm);
-    let mut pairs = Pairs::of(cx, &mut reduced.diagonal, &reduced.beside)?;
+        reduced.diagonal.iter().chain(&reduced.off_diagonal).fold(f64::MIN_POSITIVE, |norm, x| x.abs().max(norm));
+    reduced.diagonal.iter_mut().chain(&mut reduced.off_diagonal).for_each(|x| *x /= norm);
+    let mut pairs = Eigenpairs::of(cx, &mut reduced.diagonal, &reduced.off_diagonal)?;
     let mut slots = Vec::from_iter(0..n);
     slots.sort_unstable_by(|&i, &j| pairs.values[j].total_cmp(&pairs.values[i]));
     let values: Array1<f64> = slots.iter().map(|&slot| pairs.values[slot] * norm).collect();
     let vectors = pairs.vectors(cx, &slots[..keep.among(&values).unwrap_or(n)])?;
     drop(pairs);
-    Ok(Eigen { values, vectors: reduced.carry_back(cx, vectors)? })
+    Ok(Eigen { values, vectors: reduced.back_transform(cx, vectors)? })
 }
 
 #[cfg(test)]
@@ -104,6 +108,24 @@ mod tests {
                 assert!(values.iter().is_sorted_by(|a, b| a >= b));
                 assert!((residual / values[0]).iter().all(small));
                 assert!((vectors.t().dot(&vectors) - Array2::<f64>::eye(k)).iter().all(small));
+            }
+        }
+    }
+
+    #[test]
+    fn the_threads_change_no_bit() {
+        for n in [170, 299, 700] {
+            let block = Random::new(5).block(n, n).unwrap();
+            let matrix = &block + &block.t();
+            for k in [9, n] {
+                let solve = |threads| {
+                    let cx = Context::new(threads, InstructionSet::widest(), None);
+                    eigh(&cx, matrix.view(), Keep::Count(k)).unwrap()
+                };
+                let alone = solve(1);
+                for shared in [2, 3, 16, 64].map(solve) {
+                    assert!(shared.values == alone.values && shared.vectors == alone.vectors);
+                }
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The eigenpairs of `diag(poles) + rho z zᵀ`, from the roots of `1 / rho + Σ z² / (pole - λ)`.
+//! The eigenpairs of `diag(poles) + rho z zᵀ`, from the roots of the secular function `1 / rho + Σ z² / (pole - λ)`.
 //!
 //! The iteration is Li's (1993), as in LAPACK, but it follows several roots at once, one in each lane.
 
@@ -10,8 +10,10 @@ use crate::base::{Context, Error, Event, InstructionSet, Result, chunks};
 const LANES: usize = 8;
 /// Roots, or poles, of one task.
 const TASK: usize = 8 * LANES;
-/// After this many steps every other one is a bisection, which ends within the second number.
-const STEPS: [usize; 2] = [16, 200];
+/// After this many steps every other one is a bisection.
+const BISECT_AFTER: usize = 16;
+/// Bisection ends within this many.
+const MAX_STEPS: usize = 200;
 
 /// An eigenvalue as an offset from the nearest pole, so that its distance to each pole keeps every digit.
 #[derive(Clone, Copy, Default)]
@@ -95,7 +97,7 @@ impl Secular {
                 open.for_each(|(lane, search)| search.advance(self, step, sums.map(|side| side.at(lane))));
                 if searches[..group.len()].iter().all(|search| search.done) {
                     break;
-                } else if step == STEPS[1] {
+                } else if step == MAX_STEPS {
                     return Err(Error::Runtime("the eigensolver did not converge".into()));
                 }
             }
@@ -279,7 +281,7 @@ impl Search {
         let change = if a > 0.0 { 2.0 * b / (a + radical) } else { (a - radical) / (2.0 * c) };
 
         let ([low, high], size) = (self.bracket, side * (offset + change));
-        let trusted = low < size && size < high && (step < STEPS[0] || step.is_multiple_of(2));
+        let trusted = low < size && size < high && (step < BISECT_AFTER || step.is_multiple_of(2));
         // The offset can be any number of orders below the span, so the middle is a geometric one.
         self.root.offset = side * if trusted { size } else { (low.max(f64::EPSILON * high) * high).sqrt() };
         self.done = high - low <= 4.0 * f64::EPSILON * high;

@@ -1,12 +1,20 @@
-//! Householder reduction of a symmetric matrix to tridiagonal form, and the way back for eigenvectors.
+//! Householder reduction of a symmetric matrix to tridiagonal form, `A = Q T Qᵀ`.
 //!
-//! It is LAPACK's blocked method (Dongarra, Hammarling and Sorensen, 1989) on our own kernels, which are
-//! faster, use our threads and can be interrupted. The lower triangle is reduced from its last row up.
+//! Each step takes the reflector `H = I - tau v vᵀ` of one row, from the last row up:
+//!
+//! ```text
+//! w <- tau A v,   w <- w - (tau wᵀv / 2) v,   A <- H A H = A - v wᵀ - w vᵀ
+//! ```
+//!
+//! As in LAPACK (Dongarra, Hammarling and Sorensen, 1989), the updates of a panel of steps are deferred and
+//! applied as one product. Unlike there, all of a step's work on the deferred updates joins the parallel job
+//! of `A v`, which leaves one barrier and a few vector operations in series. The order alone cuts that job.
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, Axis, s};
+use ndarray::{ArrayView2, Axis, s};
 
+use super::back_transform::BACK_PANEL;
 use crate::base::{Context, Event, Result, chunks};
 use crate::kernel::gemm::{BLOCK_ROWS, Update, gemm};
 use crate::kernel::prefetch::Prefetch;
@@ -14,159 +22,171 @@ use crate::kernel::simd::{Real, axpy, dot, kernel, lanes, load, store};
 use crate::kernel::tile::Tile;
 use crate::linalg::lapack::reflector;
 
-/// Reflectors that are applied together on the way back.
-const BACK_PANEL: usize = 32;
-/// Eigenvectors that one task carries back. They stay in cache while all reflectors pass.
-const BACK_WIDTH: usize = 48;
+/// `A v` has two bands for each this many rows, so adding up their parts is 3% of its work.
+const ROWS_PER_PAIR_OF_BANDS: usize = 128;
+/// With more bands, adding them up would outlast one of them.
+const MAX_BANDS: usize = 64;
 
-/// `A = Q T Qᵀ`.
+/// T, and the reflectors that make Q.
 pub struct Tridiagonal {
     pub diagonal: Vec<f64>,
     /// Entry i couples i and i + 1.
-    pub beside: Vec<f64>,
-    /// Row i holds the reflector that acts on the first i coordinates.
-    reflectors: Tile<f64>,
-    taus: Vec<f64>,
+    pub off_diagonal: Vec<f64>,
+    /// Row i holds the v that acts on the first i coordinates.
+    pub(super) reflectors: Tile<f64>,
+    pub(super) taus: Vec<f64>,
+}
+
+/// The updates that A still lacks: `A <- A + leftᵀ right`.
+struct Deferred<T> {
+    /// The rows v and w of each step.
+    left: Tile<T>,
+    /// The rows -w and -v.
+    right: Tile<T>,
+    /// Rows in use.
+    rank: usize,
+}
+
+impl Deferred<f64> {
+    fn push(&mut self, v: &[f64], w: &[f64]) {
+        for (offset, vector) in [v, w].into_iter().enumerate() {
+            self.left.row_mut(self.rank + offset)[..vector.len()].copy_from_slice(vector);
+            let negated = self.right.row_mut(self.rank + 1 - offset);
+            negated.iter_mut().zip(vector).for_each(|(negated, x)| *negated = -x);
+        }
+        self.rank += 2;
+    }
+
+    /// Applies them to the lower triangle of the leading block of this order.
+    fn flush(&mut self, cx: &Context, a: &mut Tile<f64>, order: usize) -> Result<()> {
+        let rank = std::mem::take(&mut self.rank);
+        let threads = cx.threads_for((order * order * rank) as f64);
+        let mut rest = a.view_mut();
+        let mut tasks = Vec::new();
+        for rows in (0..threads).map(|index| band(order, index, threads)) {
+            let (cells, tail) = rest.split_at(Axis(0), rows.len());
+            tasks.push((rows, cells));
+            rest = tail;
+        }
+        cx.map(threads, tasks, |(rows, mut cells)| {
+            let left = self.left.view().slice_move(s![.., rows.clone()]).reversed_axes();
+            for (columns, update) in [(0..rows.start, Update::Add), (rows, Update::AddLower)] {
+                let block = cells.slice_mut(s![.., columns.clone()]);
+                gemm(cx.simd, block, update, left, self.right.block(0..rank, columns), &mut Prefetch::none());
+            }
+            Ok(())
+        })?;
+        cx.report(Event::Busy)
+    }
 }
 
 impl Tridiagonal {
     pub fn reduce(cx: &Context, matrix: ArrayView2<f64>) -> Result<Self> {
         let n = matrix.nrows();
         let padded = n.next_multiple_of(BLOCK_ROWS);
-        let mut a = Tile::zeros(padded, padded)?;
-        a.view_mut().slice_mut(s![..n, ..n]).assign(&matrix);
-        let (mut diagonal, mut beside, mut taus) = (vec![0.0; n], vec![0.0; n], vec![0.0; n]);
+        let mut a = lower_triangle(cx, matrix)?;
+        let mut diagonal = vec![0.0; n];
+        let mut off_diagonal = vec![0.0; n];
+        let mut taus = vec![0.0; n];
         // Wider panels touch the rest of the matrix less often, but cost more to keep up.
-        let panel = (n / 32).clamp(4, 32);
-        // The pending update is `A -= Σ v wᵀ + w vᵀ`. One tile holds rows v, w and the other -w, -v.
-        let (mut pairs, mut mates) = (Tile::zeros(2 * panel, padded)?, Tile::zeros(2 * panel, padded)?);
-        let (mut v, mut w, mut pending) = (vec![0.0; padded], vec![0.0; padded], 0);
+        let full_rank = 2 * (n / 32).clamp(4, 32);
+        let mut deferred =
+            Deferred { left: Tile::zeros(full_rank, padded)?, right: Tile::zeros(full_rank, padded)?, rank: 0 };
+        let mut parts = Tile::zeros(band_count(n), padded)?;
+        let mut next_row = vec![0.0; n];
         for i in (0..n).rev() {
             let row = a.row_mut(i);
-            update_row(cx.simd, &mut row[..=i], &pairs, &mates, pending);
+            if deferred.rank > 0 {
+                row[..=i].copy_from_slice(&next_row[..=i]);
+                update_row(cx.simd, &mut row[..=i], i, 0, &deferred, deferred.rank - 2..deferred.rank);
+            }
             diagonal[i] = row[i];
-            row[i..].fill(0.0);
+            row[i..padded.min(i + BACK_PANEL)].fill(0.0);
             if i == 0 {
                 break;
             }
-            (beside[i - 1], taus[i]) = reflector(&mut row[..i])?;
-            v.copy_from_slice(row);
-            symmetric_product(cx, &a, &v, i, &mut w)?;
-            finish_mate(cx.simd, &mut w[..i], &v[..i], taus[i], &pairs, pending);
-            for (offset, vector) in [&v, &w].into_iter().enumerate() {
-                pairs.row_mut(pending + offset)[..i].copy_from_slice(&vector[..i]);
-                mates
-                    .row_mut(pending + 1 - offset)
-                    .iter_mut()
-                    .zip(&vector[..i])
-                    .for_each(|(mate, x)| *mate = -x);
-            }
-            pending += 2;
-            if pending == 2 * panel {
-                update_leading(cx, &mut a, i, &pairs, &mates)?;
-                pending = 0;
+            (off_diagonal[i - 1], taus[i]) = reflector(&mut row[..i])?;
+            multiply(cx, &a, i, &deferred, &mut parts, &mut next_row[..i])?;
+            let v = &a.row(i)[..i];
+            finish_w(cx.simd, &mut parts, band_count(i), v, taus[i]);
+            deferred.push(v, &parts.row(0)[..i]);
+            if deferred.rank == full_rank {
+                deferred.flush(cx, &mut a, i)?;
             }
         }
-        Ok(Self { diagonal, beside, reflectors: a, taus })
-    }
-
-    /// Q times the columns of `vectors`.
-    pub fn carry_back(&self, cx: &Context, mut vectors: Array2<f64>) -> Result<Array2<f64>> {
-        let (n, k) = vectors.dim();
-        let threads = cx.threads_for(2.0 * (n * n) as f64 * k as f64);
-        let panel = BACK_PANEL.min(k.next_multiple_of(BLOCK_ROWS));
-        let overlaps =
-            cx.map(threads, chunks(1..n, panel), |rows| Ok(overlaps(cx.simd, &self.reflectors, rows)))?;
-        let width = BACK_WIDTH.min(k.div_ceil(threads).next_multiple_of(BLOCK_ROWS)).max(1);
-        let (tasks, scratch) =
-            (vectors.axis_chunks_iter_mut(Axis(1), width), || Ok([Tile::empty(), Tile::empty()]));
-        cx.map_with(threads, tasks, scratch, |[z, steps], mut strip| {
-            let none = &mut Prefetch::none();
-            z.assign(strip.view())?;
-            for (rows, overlaps) in chunks(1..n, panel).zip(&overlaps) {
-                let (reach, width) = (rows.end - 1, strip.ncols());
-                let reflectors = self.reflectors.view().slice_move(s![rows.clone(), ..reach]);
-                steps.reshape(rows.len(), width)?;
-                gemm(
-                    cx.simd,
-                    steps.view_mut(),
-                    Update::Replace,
-                    reflectors,
-                    z.block(0..reach, 0..width),
-                    none,
-                );
-                chain_steps(cx.simd, steps, overlaps, &self.taus[rows]);
-                gemm(
-                    cx.simd,
-                    z.view_mut().slice_move(s![..reach, ..]),
-                    Update::Add,
-                    reflectors.t(),
-                    steps.panel(),
-                    none,
-                );
-                cx.report(Event::Busy)?;
-            }
-            strip.assign(&z.view());
-            Ok(())
-        })?;
-        Ok(vectors)
+        Ok(Self { diagonal, off_diagonal, reflectors: a, taus })
     }
 }
 
-/// Ranges of rows, in whole blocks, that hold equal shares of the lower triangle of this order.
-fn bands(order: usize, parts: usize) -> impl Iterator<Item = Range<usize>> {
-    let cut = move |part| {
-        (((part as f64 / parts as f64).sqrt() * order as f64) as usize)
-            .next_multiple_of(BLOCK_ROWS)
-            .min(order)
-    };
-    (0..parts).map(move |part| cut(part)..cut(part + 1))
-}
-
-/// `w = A v` for the leading block of this order. v is zero beyond it.
-fn symmetric_product(cx: &Context, a: &Tile<f64>, v: &[f64], order: usize, w: &mut [f64]) -> Result<()> {
-    let order = order.next_multiple_of(BLOCK_ROWS);
-    w[..order].fill(0.0);
-    // It is bound by cache bandwidth, and the workers are still awake from the last one.
-    let threads = cx.threads_for(32.0 * (order * order) as f64);
-    if threads == 1 {
-        add_band_product(cx.simd, a, v, 0..order, w);
-        return Ok(());
-    }
-    let parts = cx.map(threads, bands(order, threads), |rows| {
-        let mut part = vec![0.0; rows.end];
-        add_band_product(cx.simd, a, v, rows, &mut part);
-        Ok(part)
-    })?;
-    parts.iter().for_each(|part| w.iter_mut().zip(part).for_each(|(w, part)| *w += part));
-    Ok(())
-}
-
-/// Applies the pending update to the leading block of this order.
-fn update_leading(
-    cx: &Context,
-    a: &mut Tile<f64>,
-    order: usize,
-    pairs: &Tile<f64>,
-    mates: &Tile<f64>,
-) -> Result<()> {
-    let depth = pairs.dim()[0];
-    let threads = cx.threads_for((order * order * depth) as f64);
-    let (mut rest, mut tasks) = (a.view_mut(), Vec::new());
-    for rows in bands(order, threads) {
-        let (band, tail) = rest.split_at(Axis(0), rows.len());
-        tasks.push((rows, band));
-        rest = tail;
-    }
-    cx.map(threads, tasks, |(rows, mut band)| {
-        let factors = pairs.view().slice_move(s![.., rows.clone()]).reversed_axes();
-        for (columns, update) in [(0..rows.start, Update::Add), (rows, Update::AddLower)] {
-            let block = band.slice_mut(s![.., columns.clone()]);
-            gemm(cx.simd, block, update, factors, mates.block(0..depth, columns), &mut Prefetch::none());
-        }
+/// A copy of the lower triangle, with whole diagonal blocks, padded with zeros to whole blocks.
+fn lower_triangle(cx: &Context, matrix: ArrayView2<f64>) -> Result<Tile<f64>> {
+    const HEIGHT: usize = 4 * BLOCK_ROWS;
+    let n = matrix.nrows();
+    let mut a = Tile::zeros(n.next_multiple_of(BLOCK_ROWS), n.next_multiple_of(BLOCK_ROWS))?;
+    let mut cells = a.view_mut();
+    let tasks = chunks(0..n, HEIGHT).zip(cells.axis_chunks_iter_mut(Axis(0), HEIGHT));
+    cx.map(cx.threads_for(16.0 * (n * n) as f64), tasks, |(rows, mut cells)| {
+        cells.slice_mut(s![..rows.len(), ..rows.end]).assign(&matrix.slice(s![rows.clone(), ..rows.end]));
         Ok(())
     })?;
-    cx.report(Event::Busy)
+    Ok(a)
+}
+
+fn band_count(order: usize) -> usize {
+    (2 * (order.saturating_sub(ROWS_PER_PAIR_OF_BANDS / 3) / ROWS_PER_PAIR_OF_BANDS)).clamp(1, MAX_BANDS)
+}
+
+/// One of `count` ranges of rows, in whole blocks, that hold equal shares of the lower triangle of this order.
+fn band(order: usize, index: usize, count: usize) -> Range<usize> {
+    let cut = |index| match index {
+        0 => 0,
+        _ if index == count => order,
+        _ => (((index as f64 / count as f64).sqrt() * order as f64) as usize).next_multiple_of(BLOCK_ROWS).min(order),
+    };
+    cut(index)..cut(index + 1)
+}
+
+/// The parallel job of a step, on the leading block of this order, whose v is the row after it. The rows of
+/// `parts` add up to `A v`, and `next_row` becomes the block's last row. Both include the deferred updates.
+fn multiply(
+    cx: &Context,
+    a: &Tile<f64>,
+    order: usize,
+    deferred: &Deferred<f64>,
+    parts: &mut Tile<f64>,
+    next_row: &mut [f64],
+) -> Result<()> {
+    let padded = order.next_multiple_of(BLOCK_ROWS);
+    let v = &a.row(order)[..padded];
+    let bands = band_count(order);
+    let stride = parts.stride();
+    let compute = |indices: Range<usize>, parts: &mut [f64], first: usize, next_row: &mut [f64]| {
+        for (index, part) in indices.zip(parts.chunks_exact_mut(stride)) {
+            part[..padded].fill(0.0);
+            add_band_product(cx.simd, a, v, band(padded, index, bands), part);
+            let steps = deferred.rank / 2;
+            let share = 2 * (index * steps / bands)..2 * ((index + 1) * steps / bands);
+            add_deferred_product(cx.simd, &mut part[..order], &v[..order], deferred, share);
+        }
+        next_row.copy_from_slice(&a.row(order - 1)[first..][..next_row.len()]);
+        update_row(cx.simd, next_row, order - 1, first, deferred, 0..deferred.rank);
+    };
+    // A thread takes neighbouring bands, and so mostly those that it had in its cache in the last step.
+    let per_task = bands.div_ceil(cx.threads());
+    if per_task == bands {
+        compute(0..bands, parts.cells_mut(), 0, next_row);
+        return Ok(());
+    }
+    let threads = bands.div_ceil(per_task);
+    let width = order.div_ceil(threads);
+    let tasks = chunks(0..bands, per_task)
+        .zip(parts.cells_mut().chunks_mut(per_task * stride))
+        .zip(next_row.chunks_mut(width).enumerate());
+    cx.map(threads, tasks, |((indices, parts), (task, next_row))| {
+        compute(indices, parts, task * width, next_row);
+        Ok(())
+    })?;
+    Ok(())
 }
 
 kernel! {
@@ -205,54 +225,45 @@ kernel! {
 }
 
 kernel! {
-    /// Brings the lower part of one row up to date.
-    fn update_row<T: Real>(simd: S, row: &mut [T], pairs: &Tile<T>, mates: &Tile<T>, pending: usize) {
-        let len = row.len();
-        for l in 0..pending {
-            axpy(simd, row, mates.row(l)[len - 1], &pairs.row(l)[..len]);
+    /// Adds what some deferred updates give to `A v`.
+    fn add_deferred_product<T: Real>(simd: S, w: &mut [T], v: &[T], deferred: &Deferred<T>, rows: Range<usize>) {
+        let left = &deferred.left;
+        for l in rows {
+            // Row l of `right` is minus the other row of the same step, which this loop has in cache.
+            axpy(simd, w, -dot(simd, &left.row(l ^ 1)[..v.len()], v), &left.row(l)[..v.len()]);
         }
     }
 }
 
 kernel! {
-    /// Turns `A v`, without the pending update, into the w of the reflector's own update.
-    fn finish_mate<T: Real>(simd: S, w: &mut [T], v: &[T], tau: T, pairs: &Tile<T>, pending: usize) {
-        for l in 0..pending {
-            axpy(simd, w, -dot(simd, &pairs.row(l ^ 1)[..v.len()], v), &pairs.row(l)[..v.len()]);
+    /// Applies some deferred updates to the cells of row i from column `first` on.
+    fn update_row<T: Real>(
+        simd: S,
+        cells: &mut [T],
+        i: usize,
+        first: usize,
+        deferred: &Deferred<T>,
+        rows: Range<usize>,
+    ) {
+        let len = cells.len();
+        for l in rows {
+            axpy(simd, cells, deferred.right.row(l)[i], &deferred.left.row(l)[first..][..len]);
+        }
+    }
+}
+
+kernel! {
+    /// Adds up the parts of `A v`, and leaves w in the first.
+    fn finish_w<T: Real>(simd: S, parts: &mut Tile<T>, bands: usize, v: &[T], tau: T) {
+        let stride = parts.stride();
+        let (w, others) = parts.cells_mut()[..bands * stride].split_at_mut(stride);
+        let w = &mut w[..v.len()];
+        for part in others.chunks_exact(stride) {
+            axpy(simd, w, T::one(), &part[..v.len()]);
         }
         let along = dot(simd, w, v) * tau * T::of(-0.5);
         for (w, &v) in w.iter_mut().zip(v) {
             *w = tau * (*w + along * v);
-        }
-    }
-}
-
-kernel! {
-    /// The dot product of each of these rows with each earlier one, row after row.
-    fn overlaps<T: Real>(simd: S, reflectors: &Tile<T>, rows: Range<usize>) -> Vec<T> {
-        let mut products = Vec::new();
-        for i in rows.clone() {
-            for j in rows.start..i {
-                products.push(dot(simd, &reflectors.row(i)[..j], &reflectors.row(j)[..j]));
-            }
-        }
-        products
-    }
-}
-
-kernel! {
-    /// Turns each reflector's product with the original vectors into the step that it takes in its turn.
-    fn chain_steps<T: Real>(simd: S, steps: &mut Tile<T>, overlaps: &[T], taus: &[T]) {
-        let (stride, mut overlaps) = (steps.stride(), overlaps.iter());
-        for (i, &tau) in taus.iter().enumerate() {
-            let (earlier, rest) = steps.cells_mut().split_at_mut(i * stride);
-            let step = &mut rest[..stride];
-            for (earlier, &overlap) in earlier.chunks_exact(stride).zip(&mut overlaps) {
-                axpy(simd, step, overlap, earlier);
-            }
-            for value in step {
-                *value *= -tau;
-            }
         }
     }
 }
