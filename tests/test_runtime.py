@@ -291,14 +291,14 @@ def test_memory_error_gives_the_size_and_leaves_the_process_usable(call):
     assert usable
 
 
-def test_matrix_too_large_for_lapack_is_refused_with_its_size():
+def test_matrix_too_large_for_memory_is_refused_with_its_size():
     message = run_python("""
         try:  # one pass over these cells would take hours, so the refusal has to come first
             sp.PCA(None, svd_solver="full").fit(np.broadcast_to(1.0, (3_000_000, 3_000_000)))
-        except ValueError as error:
+        except MemoryError as error:
             report(str(error))
     """)
-    assert re.search("order 3000000, .* end at 23000", message)
+    assert re.search(r"cannot allocate 137329101\.6 MiB", message)
 
 
 @linux_only

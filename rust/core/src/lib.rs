@@ -37,6 +37,9 @@ pub use cpu::PreparedSparse;
 pub use data::{Dense, Indices, Sparse, Values};
 pub use kernel::simd::Real;
 pub use linalg::{Backend, Cpu, Eigen, Keep, load_lapack, stack_factors};
+// For the race against LAPACK in `benches/factorizations.rs`.
+#[doc(hidden)]
+pub use linalg::{cholesky, invert_triangle};
 pub use model::*;
 pub use ndarray;
 pub use pass::{

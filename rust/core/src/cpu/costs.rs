@@ -4,9 +4,10 @@
 use crate::base::{Context, Element};
 use crate::kernel::int16::Pairs;
 use crate::kernel::tile::LINE;
-use crate::linalg::MAX_ORDER;
 use crate::pass::{Costs, Reading};
 
+/// The order of a Gram matrix of 4 GB. Only a result of that order makes `auto` choose a larger one.
+const GRAM_LIMIT: usize = 23_000;
 /// For each byte: the half of reading it that does not hide behind arithmetic.
 const READ: f64 = 1.6e-11;
 /// For each byte and vector of `Aᵀ (A Q)`.
@@ -32,7 +33,7 @@ impl Costs {
             gram: gram(reading.shape(shape), size) / speed_up,
             block: LINE / size,
             least_block: LINE / size,
-            gram_limit: MAX_ORDER,
+            gram_limit: GRAM_LIMIT,
             transposable: true,
         }
     }

@@ -73,7 +73,9 @@ impl Backend for Gpu {
         {
             return Ok(pairs);
         }
-        match Cpu.eigh_cost(order, kept) <= self.cusolver_cost(order) {
+        // cuSOLVER refuses orders from a little over this on, even through its 64-bit interface.
+        const CUSOLVER_MAX_ORDER: usize = 23_000;
+        match order > CUSOLVER_MAX_ORDER || Cpu.eigh_cost(order, kept) <= self.cusolver_cost(order) {
             true => Cpu.eigh(cx, matrix, keep),
             false => factorize::eigh(self, matrix, keep),
         }

@@ -1,6 +1,9 @@
 //! The Cholesky factor R of a Gram matrix, `RᵀR = G`, and its inverse.
+//!
+//! The factorization is left-looking, by panels of rows. Where LAPACK's `dpotrf` would stop at a small pivot,
+//! it sets that column aside and goes on, which [`orthonormalize`](super::orthonormalize) relies on.
 
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array1, Array2, s};
 
 use super::lapack::invert_upper;
 use super::{copy, cross_product, matmul};
@@ -17,13 +20,15 @@ pub fn factor_from_gram(cx: &Context, mut gram: Array2<f64>) -> Result<Option<Ar
     if !pivots.iter().zip(&squares).all(|(&pivot, squares)| pivot > DEFER_BELOW * squares) {
         return Ok(None);
     }
-    let mut inverse = gram.clone();
-    invert(cx, &mut inverse)?;
+    let mut inverse = copy(gram.view())?;
+    invert_triangle(cx, &mut inverse)?;
     Ok(growth(&inverse, &squares).iter().all(|growth| growth * DEFER_BELOW <= 1.0).then_some(gram))
 }
 
 /// Inverts an upper triangular matrix: by halves, until a call of LAPACK is short.
-pub(super) fn invert(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
+///
+/// `[A B; 0 C]⁻¹ = [A⁻¹, -A⁻¹ B C⁻¹; 0, C⁻¹]`.
+pub fn invert_triangle(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
     const WHOLE: usize = 200;
     let half = matrix.nrows() / 2;
     if matrix.nrows() <= WHOLE {
@@ -31,8 +36,8 @@ pub(super) fn invert(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
     }
     let [mut first, mut second] =
         [copy(matrix.slice(s![..half, ..half]))?, copy(matrix.slice(s![half.., half..]))?];
-    invert(cx, &mut first)?;
-    invert(cx, &mut second)?;
+    invert_triangle(cx, &mut first)?;
+    invert_triangle(cx, &mut second)?;
     let corner = matmul(cx, first.view(), matrix.slice(s![..half, half..]))?;
     matrix.slice_mut(s![..half, half..]).assign(&-matmul(cx, corner.view(), second.view())?);
     matrix.slice_mut(s![..half, ..half]).assign(&first);
@@ -40,17 +45,23 @@ pub(super) fn invert(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
     Ok(())
 }
 
-/// How much each column of an inverse factor magnifies errors in columns of these squared norms, squared.
+/// How much each column of an inverse factor magnifies errors in columns of these squared norms, squared:
+/// `growth[j] = Σ inverse[i, j]² squares[i]`.
 pub(super) fn growth(inverse: &Array2<f64>, squares: &Array1<f64>) -> Array1<f64> {
-    (inverse.pow2() * squares.view().insert_axis(Axis(1))).sum_axis(Axis(0))
+    let mut growth = Array1::zeros(inverse.ncols());
+    for (row, square) in inverse.rows().into_iter().zip(squares) {
+        growth.zip_mut_with(&row, |sum, x| *sum += x * x * square);
+    }
+    growth
 }
 
 /// Replaces a Gram matrix by its upper Cholesky factor, and returns the squared pivots. The row of a column
 /// with a small pivot is left diagonal.
-pub(super) fn cholesky(cx: &Context, gram: &mut Array2<f64>) -> Result<Vec<f64>> {
+pub fn cholesky(cx: &Context, gram: &mut Array2<f64>) -> Result<Vec<f64>> {
     /// Rows that are brought up to date by one product.
     const PANEL: usize = 96;
-    let (order, least) = (gram.nrows(), gram.diag().mapv(|square| square * DEFER_BELOW).to_vec());
+    let order = gram.nrows();
+    let least = gram.diag().mapv(|square| square * DEFER_BELOW).to_vec();
     let mut pivots = Vec::with_capacity(order);
     for rows in chunks(0..order, PANEL) {
         if rows.start > 0 {
@@ -70,7 +81,8 @@ kernel! {
     fn factor_rows<T: Real>(simd: S, panel: &mut [T], least: &[T], pivots: &mut Vec<T>) {
         let order = least.len();
         for i in 0..panel.len() / order {
-            let (j, (done, rest)) = (pivots.len(), panel.split_at_mut(i * order));
+            let j = pivots.len();
+            let (done, rest) = panel.split_at_mut(i * order);
             let (left, row) = rest[..order].split_at_mut(j);
             left.fill(T::zero());
             for earlier in done.chunks_exact(order) {
@@ -102,7 +114,7 @@ mod tests {
         assert!(r.indexed_iter().all(|((i, j), &cell)| j >= i || cell == 0.0));
         assert!((r.t().dot(&r) - gram).iter().all(|error| error.abs() < 1e-12));
         let mut inverse = r.clone();
-        invert(&Context::default(), &mut inverse).unwrap();
+        invert_triangle(&Context::default(), &mut inverse).unwrap();
         assert!((r.dot(&inverse) - Array2::<f64>::eye(230)).iter().all(|error| error.abs() < 1e-13));
     }
 }

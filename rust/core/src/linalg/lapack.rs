@@ -11,10 +11,8 @@ use std::sync::OnceLock;
 use libloading::Library;
 use ndarray::{Array2, ArrayViewMut2};
 
-use crate::base::{Error, Result, ensure_room, require};
+use crate::base::{Error, Result, buffer, ensure_room};
 
-/// The largest order at which the SVD's documented workspace, 4n² + 7n, fits LAPACK's 32-bit sizes.
-pub const MAX_ORDER: usize = 23_000;
 /// OpenBLAS maps a buffer of this many float64 values for each concurrent caller, and exits if it cannot.
 const BUFFER_VALUES: usize = 5 << 20;
 
@@ -81,16 +79,14 @@ fn routines() -> Result<&'static Routines> {
     load(Path::new(concat!(env!("OUT_DIR"), "/lapack")))
 }
 
-/// Checks that LAPACK can index a problem of this order and that `values` more float64 values can be had.
+/// Checks that LAPACK is there, with room for a problem of this order and `values` more float64 values.
+///
+/// Its 32-bit integers only hold single dimensions here, which memory limits first. The exception is the
+/// workspace of `dgesdd`, 4n² + 7n, and that routine is only given small matrices.
 pub(super) fn admit(order: usize, values: usize) -> Result<()> {
-    require!(
-        order <= MAX_ORDER,
-        "this needs a dense decomposition of order {order}, and LAPACK's 32-bit indices end at {MAX_ORDER}; \
-         ask for fewer components, with the krylov solver"
-    );
     routines()?;
     // One buffer was mapped on loading, and small problems are over too soon to need many more.
-    ensure_room(if order > SMALL_ORDER { values + BUFFER_VALUES } else { values })
+    ensure_room(if order > SMALL_ORDER { values.saturating_add(BUFFER_VALUES) } else { values })
 }
 
 /// A reference that LAPACK reads, or a mutable one that it may write.
@@ -143,16 +139,18 @@ pub(super) fn reflector(x: &mut [f64]) -> Result<(f64, f64)> {
 /// Updates the factor R with more rows, which it spends. Both are given transposed, with contiguous rows.
 pub(super) fn fold_rows(mut factor: ArrayViewMut2<f64>, mut rows: ArrayViewMut2<f64>) -> Result<()> {
     let (order, count) = rows.dim();
-    assert!(factor.dim() == (order, order) && (1..=MAX_ORDER).contains(&order) && count > 0);
+    assert!(factor.dim() == (order, order) && order > 0 && count > 0);
     // A single row or column may have any stride.
     let leading = |matrix: &ArrayViewMut2<f64>| {
         assert!(matrix.ncols() == 1 || matrix.strides()[1] == 1);
         i32::try_from(matrix.strides()[0].max(matrix.ncols() as isize)).expect("blocks are short")
     };
     let panel = order.min(if order < 256 { 8 } else { 32 });
-    let (mut reflectors, mut work, mut info) = (vec![0f64; panel * order], vec![0f64; panel * order], 0i32);
-    let ([m, n, nb], lda, ldb) =
-        ([count, order, panel].map(|size| size as i32), leading(&factor), leading(&rows));
+    let mut reflectors = buffer::<f64>(panel * order)?;
+    let mut work = buffer::<f64>(panel * order)?;
+    let mut info = 0i32;
+    let [m, n, nb] = [count, order, panel].map(|size| size as i32);
+    let [lda, ldb] = [leading(&factor), leading(&rows)];
     // SAFETY: the sizes are the documented ones for L = 0, and each pointer covers its whole matrix.
     unsafe {
         call!(dtpqrt(

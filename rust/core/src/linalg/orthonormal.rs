@@ -1,21 +1,32 @@
 //! Orthonormal blocks from two matrix products, so that any backend can make them.
 //!
-//! This is Cholesky QR, repeated until it is exact (Fukaya et al., 2014). A column that loses most of its
-//! norm waits for the next round, and one that is rounding error alone is replaced by a random one.
+//! ```text
+//! Y <- Y - V (VᵀY),   RᵀR = YᵀY,   Y <- Y R⁻¹
+//! ```
+//!
+//! This is block Gram-Schmidt against the basis V, and then Cholesky QR, repeated until it is exact (Fukaya et
+//! al., 2014). Unlike there, the block may have any rank. A column that loses most of its norm waits for the
+//! next round, and one that is rounding error alone is replaced by a random one.
 
 use std::slice::from_ref;
 
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array1, Array2, s};
 
-use super::cholesky::{cholesky, growth, invert};
+use super::cholesky::{cholesky, growth, invert_triangle};
 use super::lapack::admit;
-use super::{Backend, Cpu, Random};
+use super::{Backend, Cpu, Random, copy};
 use crate::base::{Context, Error, Result, zeros};
 
 /// A round is the last if every column keeps this share of its squared norm.
 const EXACT_ABOVE: f64 = 0.05;
 /// Each round spans two orders of magnitude, so this is far more than float64 can need.
 const MAX_ROUNDS: usize = 100;
+
+fn identity(order: usize) -> Result<Array2<f64>> {
+    let mut matrix = zeros(order, order)?;
+    matrix.diag_mut().fill(1.0);
+    Ok(matrix)
+}
 
 /// Takes the part along an orthonormal basis out of `block`. Returns the rest and `basisᵀ block`.
 pub fn project_out<B: Backend>(
@@ -25,7 +36,7 @@ pub fn project_out<B: Backend>(
     block: B::Block,
 ) -> Result<(B::Block, Array2<f64>)> {
     let along = backend.inner(cx, basis, &block)?;
-    Ok((backend.combine(cx, Some(block), basis, (-&along).view())?, along))
+    Ok((backend.combine(cx, Some(block), basis, (-copy(along.view())?).view())?, along))
 }
 
 /// Q, H and upper triangular R with `block = basis H + Q R`, where Q extends the orthonormal basis.
@@ -39,8 +50,9 @@ pub fn orthonormalize<B: Backend>(
     len: usize,
     random: &mut Random,
 ) -> Result<(B::Block, Array2<f64>, Array2<f64>)> {
-    let (mut along, mut r, mut first_norms) =
-        (Array2::zeros((0, 0)), Array2::zeros((0, 0)), Array1::zeros(0));
+    let mut along = Array2::zeros((0, 0));
+    let mut r = Array2::zeros((0, 0));
+    let mut first_norms = Array1::zeros(0);
     for round in 0..MAX_ROUNDS {
         let mut removed = None;
         if !basis.is_empty() {
@@ -48,12 +60,14 @@ pub fn orthonormalize<B: Backend>(
             (block, removed) = (rest, Some(part));
         }
         let mut factor = backend.inner(cx, from_ref(&block), &block)?;
-        let (width, kept) = (factor.nrows(), factor.diag().to_owned());
+        let width = factor.nrows();
+        let kept = factor.diag().to_owned();
         let removed = removed.unwrap_or_else(|| Array2::zeros((0, width)));
-        let before = &kept + removed.map(|x| x * x).sum_axis(Axis(0));
+        let mut before = kept.clone();
+        removed.rows().into_iter().for_each(|row| before.zip_mut_with(&row, |sum, x| *sum += x * x));
         if round == 0 {
-            admit(width, 4 * width * width)?;
-            (along, r, first_norms) = (removed, Array2::eye(width), before.sqrt());
+            admit(width, 0)?;
+            (along, r, first_norms) = (removed, identity(width)?, before.sqrt());
         } else {
             along = Cpu.combine(cx, Some(along), &[removed], r.view())?;
         }
@@ -66,7 +80,8 @@ pub fn orthonormalize<B: Backend>(
         let dead: Vec<_> =
             (0..width).filter(|&j| kept[j] == 0.0 || (first_norms[j] > 0.0 && is_noise(j))).collect();
         if !dead.is_empty() {
-            let (mut fresh, mut alive) = (zeros(len, width)?, Array2::eye(width));
+            let mut fresh = zeros(len, width)?;
+            let mut alive = identity(width)?;
             for j in dead {
                 fresh.slice_mut(s![.., j..=j]).assign(&random.block(len, 1)?);
                 r.row_mut(j).fill(0.0);
@@ -82,8 +97,12 @@ pub fn orthonormalize<B: Backend>(
         }
 
         let pivots = cholesky(cx, &mut factor)?;
-        r = if round == 0 { factor.clone() } else { Cpu.combine(cx, None, from_ref(&factor), r.view())? };
-        invert(cx, &mut factor)?;
+        r = if round == 0 {
+            copy(factor.view())?
+        } else {
+            Cpu.combine(cx, None, from_ref(&factor), r.view())?
+        };
+        invert_triangle(cx, &mut factor)?;
         block = backend.combine(cx, None, from_ref(&block), factor.view())?;
         // Small pivots can hide in their product, so the inverse is checked as well.
         let growth = growth(&factor, &before);
@@ -105,18 +124,20 @@ pub fn straighten<B: Backend>(
     slack: f64,
 ) -> Result<(Array2<f64>, Array2<f64>)> {
     let (mut r, random) = (backend.inner(cx, from_ref(&block), &block)?, &mut Random::new(0));
-    let (width, identity) = (r.nrows(), Array2::eye(r.nrows()));
+    let width = r.nrows();
     let empty = Vec::from_iter((0..width).filter(|&j| r[[j, j]] == 0.0));
     empty.iter().for_each(|&j| r[[j, j]] = 1.0);
-    let errors = (&r - &identity).abs();
+    let mut errors = identity(width)?;
+    errors.zip_mut_with(&r, |error, cell| *error = (cell - *error).abs());
     if errors.iter().all(|&error| error <= slack) {
-        r = identity;
+        r.fill(0.0);
+        r.diag_mut().fill(1.0);
     } else if errors.rows().into_iter().all(|errors| errors.sum() <= 0.5) {
         // By Gershgorin's theorem the block is so well conditioned that one round is exact.
-        admit(width, width * width)?;
+        admit(width, 0)?;
         cholesky(cx, &mut r)?;
-        let mut inverse = r.clone();
-        invert(cx, &mut inverse)?;
+        let mut inverse = copy(r.view())?;
+        invert_triangle(cx, &mut inverse)?;
         block = backend.combine(cx, None, &[block], inverse.view())?;
     } else {
         let (q, _, r) = orthonormalize(cx, backend, &[], block, len, random)?;

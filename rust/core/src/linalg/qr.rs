@@ -1,4 +1,7 @@
 //! The factor R of a QR decomposition, folded together from blocks of rows.
+//!
+//! `[R; rows] = Q R'` by Householder reflections (LAPACK's `dtpqrt`), and Q is dropped. Factors stack the same
+//! way, which makes it tall-skinny QR (Demmel et al., 2012).
 
 use ndarray::{Array2, ArrayView2, s};
 
@@ -7,8 +10,10 @@ use crate::base::{Context, Event, Result, zeros};
 
 /// Cells of a block of short rows, which then stays in the second-level cache.
 const BLOCK_CELLS: usize = 16 << 10;
-/// Rows of a block: the fewest, and enough for LAPACK's full speed.
-const HEIGHTS: [usize; 2] = [16, 256];
+/// The fewest rows of a block.
+const MIN_HEIGHT: usize = 16;
+/// Rows of a block that are enough for LAPACK's full speed.
+const FULL_SPEED_HEIGHT: usize = 256;
 /// Multiplications in one call of LAPACK, which cannot be interrupted: about a fifth of a second.
 const CALL: usize = 1 << 32;
 
@@ -22,10 +27,13 @@ pub struct Triangle {
 impl Triangle {
     /// One of no rows, which expects at most `rows`.
     pub fn new(rows: usize, order: usize) -> Result<Self> {
-        admit(order, 64 * order)?;
         let width = order.max(1);
-        let height = (BLOCK_CELLS / width).max(HEIGHTS[1]).min(CALL / (width * width)).max(HEIGHTS[0]);
-        Ok(Self { factor: zeros(order, order)?, waiting: zeros(order, height.min(rows.max(1)))?, count: 0 })
+        let height = (BLOCK_CELLS / width).max(FULL_SPEED_HEIGHT).min(CALL / (width * width)).max(MIN_HEIGHT);
+        let factor = zeros(order, order)?;
+        let waiting = zeros(order, height.min(rows.max(1)))?;
+        // Last, so that the room for LAPACK's buffer is still there when it is called.
+        admit(order, 64 * order)?;
+        Ok(Self { factor, waiting, count: 0 })
     }
 
     pub fn add(&mut self, cx: &Context, mut rows: ArrayView2<f64>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Seeded random matrices.
+//! Seeded random matrices. One stream fills them in row order, so the seed alone decides their values.
 
 use ndarray::Array2;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -15,6 +15,7 @@ impl Random {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
+    /// Independent standard normal values.
     pub fn gaussian(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
         self.filled(rows, columns, |random| random.sample(StandardNormal))
     }

@@ -2,8 +2,8 @@
 
 use super::lanczos::Budget;
 use super::{Goal, Options, Solver, Survey, Want};
-use crate::base::{Context, Precision, Result, require};
-use crate::linalg::{Backend, Cpu, MAX_ORDER};
+use crate::base::{Context, Precision, Result, ensure_room};
+use crate::linalg::{Backend, Cpu};
 use crate::pass::{Costs, Operator, Reading};
 
 /// The number of components assumed for a variance fraction, until the spectrum shows.
@@ -150,15 +150,14 @@ impl Plan {
         pass + 1.5 * self.leading_pairs()
     }
 
-    /// Refuses at once what LAPACK would refuse after the passes.
+    /// Refuses, before any pass, a dense matrix of this order that cannot fit in memory beside its vectors.
     pub fn admit_dense_order(&self) -> Result<()> {
-        require!(
-            self.order <= MAX_ORDER,
-            "this solver needs a dense matrix of order {}, and LAPACK's 32-bit indices end at {MAX_ORDER}; \
-             use the auto or krylov solver",
-            self.order
-        );
-        Ok(())
+        /// A smaller one fails soon enough by itself.
+        const CHECKED_ORDER: usize = 2048;
+        if self.order < CHECKED_ORDER {
+            return Ok(());
+        }
+        ensure_room(self.order.saturating_mul(self.order + self.rank))
     }
 
     /// Whether Krylov would need the whole space, and so be a slow way to the Gram matrix.
@@ -233,7 +232,7 @@ impl Plan {
 
     /// Infinite where the Gram matrix would be out of proportion to the data and the result.
     pub fn covariance(&self) -> f64 {
-        if self.order > self.costs.gram_limit.max(4 * self.rank).min(MAX_ORDER) {
+        if self.order > self.costs.gram_limit.max(4 * self.rank) {
             return f64::INFINITY;
         }
         self.exact_covariance().min(self.noisy_covariance())

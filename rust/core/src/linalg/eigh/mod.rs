@@ -64,8 +64,11 @@ pub fn eigh(cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> 
         return Ok(Eigen { values: Array1::zeros(0), vectors: Array2::zeros((0, 0)) });
     }
     let mut reduced = Tridiagonal::reduce(cx, matrix)?;
-    let norm =
-        reduced.diagonal.iter().chain(&reduced.off_diagonal).fold(f64::MIN_POSITIVE, |norm, x| x.abs().max(norm));
+    let norm = reduced
+        .diagonal
+        .iter()
+        .chain(&reduced.off_diagonal)
+        .fold(f64::MIN_POSITIVE, |norm, x| x.abs().max(norm));
     reduced.diagonal.iter_mut().chain(&mut reduced.off_diagonal).for_each(|x| *x /= norm);
     let mut pairs = Eigenpairs::of(cx, &mut reduced.diagonal, &reduced.off_diagonal)?;
     let mut slots = Vec::from_iter(0..n);

@@ -90,8 +90,11 @@ impl Tridiagonal {
         let mut taus = vec![0.0; n];
         // Wider panels touch the rest of the matrix less often, but cost more to keep up.
         let full_rank = 2 * (n / 32).clamp(4, 32);
-        let mut deferred =
-            Deferred { left: Tile::zeros(full_rank, padded)?, right: Tile::zeros(full_rank, padded)?, rank: 0 };
+        let mut deferred = Deferred {
+            left: Tile::zeros(full_rank, padded)?,
+            right: Tile::zeros(full_rank, padded)?,
+            rank: 0,
+        };
         let mut parts = Tile::zeros(band_count(n), padded)?;
         let mut next_row = vec![0.0; n];
         for i in (0..n).rev() {
@@ -141,7 +144,9 @@ fn band(order: usize, index: usize, count: usize) -> Range<usize> {
     let cut = |index| match index {
         0 => 0,
         _ if index == count => order,
-        _ => (((index as f64 / count as f64).sqrt() * order as f64) as usize).next_multiple_of(BLOCK_ROWS).min(order),
+        _ => (((index as f64 / count as f64).sqrt() * order as f64) as usize)
+            .next_multiple_of(BLOCK_ROWS)
+            .min(order),
     };
     cut(index)..cut(index + 1)
 }
@@ -178,6 +183,7 @@ fn multiply(
         return Ok(());
     }
     let threads = bands.div_ceil(per_task);
+    // The order is at least the square of the bands, so there is a piece of the row for each task.
     let width = order.div_ceil(threads);
     let tasks = chunks(0..bands, per_task)
         .zip(parts.cells_mut().chunks_mut(per_task * stride))
