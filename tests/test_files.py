@@ -22,7 +22,7 @@ from reference import (
 from subprocesses import linux_only, run_python
 
 import seraplot as sp
-from seraplot._input import files
+from seraplot._input import blocks, files
 
 FORMATS = ["memmap", "h5py contiguous", "h5py gzip", "zarr"]
 CHUNK_ROWS = 48
@@ -41,7 +41,7 @@ def small_blocks(monkeypatch):
         "LEAST_ROWS": 70,
         "CACHED_MAP_BYTES": 0,
     }.items():
-        monkeypatch.setattr(files, name, value)
+        monkeypatch.setattr(files if name == "CACHED_MAP_BYTES" else blocks, name, value)
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_a_great_width_takes_krylov_passes(write):
 
 
 def test_chunks_too_tall_to_hold_are_read_in_parts(write, reads, monkeypatch):
-    monkeypatch.setattr(files, "LARGEST_BAND_BYTES", 100 * 5 * 8)
+    monkeypatch.setattr(blocks, "LARGEST_BAND_BYTES", 100 * 5 * 8)
     X = decaying(400, 5)
     assert_fitted(sp.PCA(2).fit(write(X, "h5py gzip", (250, 1))), X, 2)
     assert reads == [(0, 84), (84, 168), (168, 250), (250, 334), (334, 400)]
@@ -174,19 +174,18 @@ def test_the_next_block_is_read_while_one_is_used():
         started[start // 70].set()
         return X[start:stop]
 
-    blocks = files.Rows(X, read, 1).blocks()
-    next(blocks)
+    reading = blocks.read_slices(X.shape, X.dtype, read, 1).rows.blocks()
+    next(reading)
     assert started[1].wait(60)
     assert not started[2].is_set()
-    blocks.close()
+    reading.close()
 
 
-def test_a_contiguous_dataset_is_mapped_unless_it_is_being_written(write, reads):
+def test_a_contiguous_dataset_is_read_while_it_is_being_written(write):
     X = decaying(300, 5)
     with (file := write(X, "h5py contiguous")).file:
         path = file.file.filename
         assert_fitted(sp.PCA(2).fit(file), X, 2)
-    assert reads == []
     with h5py.File(path, "r+") as writer:
         writer["X"][7, 1] = X[7, 1] = 50
         assert_fitted(sp.PCA(2).fit(writer["X"]), X, 2)

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from reference import decaying
 
 import seraplot as sp
-from seraplot._input import files
+from seraplot._input import blocks, files
 
 
 def as_zarr(X):
@@ -61,7 +61,7 @@ def test_krylov_shows_its_steps_and_residual(source, capsys):
 @pytest.mark.parametrize("source", ["file", "dask"])
 def test_the_bar_moves_with_each_block(source, shown, monkeypatch):
     for name in ("BLOCK_BYTES", "SMALL_BLOCK_BYTES", "LEAST_ROWS"):
-        monkeypatch.setattr(files, name, 1)
+        monkeypatch.setattr(files if name == "CACHED_MAP_BYTES" else blocks, name, 1)
     sp.PCA(verbose=True).fit(SOURCES[source](decaying(400, 10)))
     assert shown[:4] == [(done, 400, " rows") for done in (100, 200, 300, 400)]
 

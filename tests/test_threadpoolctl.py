@@ -44,3 +44,19 @@ def test_import_loads_only_numpy_and_the_standard_library():
     imports = "import sys, numpy; before = set(sys.modules); import seraplot"
     loaded = run_python("report(list(set(sys.modules) - before))", imports=imports)
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"seraplot"}
+
+
+def test_the_hook_works_beside_an_old_style_finder_and_then_leaves():
+    imports = """
+import sys, numpy
+class Old:
+    def find_module(self, name, path=None): ...
+sys.meta_path.insert(0, Old())
+before = list(sys.meta_path)
+import seraplot, threadpoolctl
+"""
+    code = """
+pools = [pool["internal_api"] for pool in threadpoolctl.threadpool_info()]
+report(["seraplot" in pools, sys.meta_path == before])
+"""
+    assert run_python(code, imports=imports) == [True, True]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,23 +31,46 @@ def record(data: Data) -> dict[str, Any]:
 
 def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
     """Refuses columns that are not those of the fit, and warns if only one side has names."""
-    expected = fitted.get("_column_labels")
-    if data.names is not None and expected is not None:
-        check_labels(list(map(str, data.names)), expected)
+    names, expected = data.names, fitted.get("_column_labels")
+    if names is not None and expected is not None and _are_comparable(names, fitted):
+        check_labels(names, expected)
+        return
     if data.shape[1] != fitted["n_features_in_"]:
         raise ValueError(
             f"X has {data.shape[1]} features, but {owner} is expecting "
             f"{fitted['n_features_in_']} features as input."
         )
-    if data.names is None:
-        if "feature_names_in_" in fitted:
-            message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-            warn(message)
-    elif expected is None and data.names != list(range(data.shape[1])):
+    if names is not None and names != list(range(len(names))):
         warn(f"X has feature names, but {owner} was fitted without feature names")
+    elif "feature_names_in_" in fitted:
+        warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
 
 
-def check_labels(labels: list[str], expected: list[str]) -> None:
+def check_models(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
+    """Refuses two fits whose columns have different labels."""
+    if (labels := theirs.get("_column_labels")) and ours.get("_column_labels"):
+        names = labels if "feature_names_in_" in theirs else list(map(_value, labels))
+        if _are_comparable(names, ours):
+            check_labels(names, ours["_column_labels"])
+
+
+def _are_comparable(names: Labels, fitted: dict[str, Any]) -> bool:
+    """A default range counts as no names, unless the other side holds the same numbers, in whatever order."""
+    is_default = all(type(name) is int and name == position for position, name in enumerate(names))
+    if not is_default and _has_names(fitted):
+        return True
+    expected = fitted["_column_labels"]
+    return set(_as_recorded(names, expected)) == set(expected)
+
+
+def _has_names(fitted: dict[str, Any]) -> bool:
+    labels = fitted.get("_column_labels") or ()
+    are_text = bool(labels) and "feature_names_in_" in fitted
+    return are_text or any(text != str(column) for column, text in enumerate(labels))
+
+
+def check_labels(names: Labels, expected: list[str]) -> None:
+    labels = _as_recorded(names, expected)
     if labels == expected:
         return
     # The wording is scikit-learn's, which its checks and its users' tests match.
@@ -56,6 +80,45 @@ def check_labels(labels: list[str], expected: list[str]) -> None:
         "The feature names should match those that were passed during fit.\n"
         + (unseen + missing or "Feature names must be in the same order as they were in fit.\n")
     )
+
+
+def _as_recorded(names: Labels, recorded: list[str]) -> list[str]:
+    """The text of each label. A model holds only text, so 1 takes that of a recorded 1.0, which it equals."""
+    texts = list(map(str, names))
+    if texts == recorded or all(isinstance(name, str) for name in names):
+        return texts
+    spelling = {_value(text): text for text in recorded}
+    return [spelling.get(name, text) for name, text in zip(names, texts, strict=True)]
+
+
+def _value(text: str) -> Any:
+    """The number, tuple or time that prints as `text`, or else the text itself."""
+    from ast import literal_eval
+    from datetime import datetime
+
+    for parse in (
+        int,
+        float,
+        literal_eval if text.startswith(("(", "True", "False")) else datetime.fromisoformat,
+    ):
+        with suppress(ValueError, SyntaxError, TypeError):
+            hash(value := parse(text))
+            return value
+    return text
+
+
+def positions(labels: Labels, names: Labels, part: str) -> list[int]:
+    """Where each of `names` is among `labels`, which are those of one `part` of a table."""
+    if list(map(str, labels)) == list(map(str, names)):
+        return list(range(len(names)))
+    place = {label: position for position, label in enumerate(labels)}
+    if place.keys() != set(names):
+        extra = _listing("Only there", set(map(str, place.keys() - set(names))))
+        missing = _listing("Missing there", set(map(str, set(names) - place.keys())))
+        raise ValueError(f"{part} has other labels than the first.\n{extra}{missing}")
+    if not len(place) == len(labels) == len(names):
+        raise ValueError(f"{part} has its labels in another order than the first, and some are repeated")
+    return [place[name] for name in names]
 
 
 def _listing(title: str, names: set[str]) -> str:
@@ -76,8 +139,7 @@ def check_input_features(input_features: Matrix, fitted: dict[str, Any]) -> None
 
 def label(fitted: dict[str, Any], column: int) -> str:
     """What to call a column in a table or a plot."""
-    labels = fitted.get("_column_labels")
-    return f"x{column}" if labels is None else str(labels[column])
+    return str(fitted["_column_labels"][column]) if _has_names(fitted) else f"x{column}"
 
 
 def naming(names: Labels | None, native: Callable[..., T]) -> Callable[..., T]:

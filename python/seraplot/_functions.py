@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _columns, _native
+from ._input.alignment import require_aligned
 from ._input.arrays import as_array, numbers
 from ._open import open_data
 from ._random import seed_of
@@ -45,6 +46,7 @@ def svd_flip(u: Matrix, vt: Matrix, u_based_decision: bool = False) -> tuple[Arr
 
     With `u_based_decision` the columns of `u` decide. Of entries that tie within rounding, the first wins.
     """
+    require_aligned(u, vt, ("u", "vt"), axis=1)
     u, vt = numbers(as_array(u, "u"), "u"), numbers(as_array(vt, "vt"), "vt")
     if u.ndim != 2 or vt.ndim != 2 or u.shape[1] != vt.shape[0]:
         raise ValueError(f"u and vt must have shapes (n, k) and (k, p), not {u.shape} and {vt.shape}")
@@ -65,6 +67,7 @@ def ridge(X: Matrix, y: Matrix, alphas: Matrix, *, n_jobs: int | None = None) ->
     array([[3. , 0.6],
            [2. , 1. ]])
     """
+    require_aligned(X, y, ("X", "y"))
     y, alphas = numbers(as_array(y, "y"), "y"), numbers(as_array(alphas, "alphas"), "alphas")
     data = open_data(X, "cpu")
     data.attend((n_jobs, None))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
-from ._input.files import FileData
+from ._input.blocks import FileData
 from ._open import open_data
 from ._probabilistic import ProbabilisticPCA
 from ._types import Call, Matrix
@@ -136,9 +136,7 @@ class IncrementalPCA(ProbabilisticPCA):
             return self
         with _forks.postponed(), self._adding():
             ours = vars(self).copy()
-            labels = [seen["_column_labels"] for seen in (theirs, ours) if seen.get("_column_labels")]
-            if len(labels) == 2:
-                _columns.check_labels(*labels)
+            _columns.check_models(theirs, ours)
             stream = ours.get("_stream") or self._start(theirs["n_features_in_"])
             stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver)
             stream.rows.merge(theirs["_stream"].rows, (self.n_jobs, None))

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +17,7 @@ def register_when_loaded() -> None:
     if MODULE in sys.modules:
         # Unlike sys.modules, this waits for another thread that is still importing it.
         _register(__import__(MODULE))
-    else:
+    elif find_spec(MODULE):
         sys.meta_path.insert(0, _Finder())
 
 
@@ -45,22 +46,28 @@ def _register(threadpoolctl: Any) -> None:
 
 
 class _Finder:
-    """Finds threadpoolctl as the other finders do, and has it loaded by `_Loader`."""
+    """Waits for threadpoolctl, which has no entry points, and whose import changes the environment."""
+
+    is_searching = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != MODULE:
+        # Python calls a finder under the import lock, so only our own search can find the flag set.
+        if name != MODULE or self.is_searching:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if spec := finder.find_spec(name, path, target):
-                spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
+        self.is_searching = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.is_searching = False
+        if spec and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+        return spec
 
 
 class _Loader:
-    """A module's own loader, followed by the registration."""
+    """A module's own loader, followed by the registration. It leaves no trace of itself or of `_Finder`."""
 
     def __init__(self, loader: Any) -> None:
         self.loader = loader
@@ -68,6 +75,9 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self.loader
         self.loader.exec_module(module)
         _register(module)
+        # A new list, because another thread may be going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]

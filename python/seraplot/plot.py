@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from . import _columns
 from ._decomposition import Decomposition
+from ._input.alignment import require_aligned
 from ._input.arrays import as_array
 from ._plot_points import draw_points
 from ._plot_text import LITERAL, shortened, spread_out
@@ -55,6 +56,7 @@ def scores(
     Of more than `max_points` rows it draws a fixed sample that keeps the outliers and the rare classes.
     """
     across, up = (_title(model, component) for component in components)
+    require_aligned(X, labels, ("X", "labels"))
     points = as_array(model.transform(X))[:, list(components)]
     ax = _axes(ax)
     draw_points(ax, points, labels, max_points)

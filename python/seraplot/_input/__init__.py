@@ -5,41 +5,55 @@ A reader's module is imported when its first object arrives, so it may import it
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 
 import numpy as np
 
 from .._data import Data
-from .._loaded import is_instance
-from .._types import Matrix
+from .._loaded import is_subclass
+from .._types import Labels, Matrix
+from . import arrays
 
 # The first class that an object belongs to names its reader.
 READERS = {
     "numpy.memmap": "files.read_map",
-    "pandas.DataFrame": "frames.read_pandas",
-    "polars.DataFrame": "frames.read_polars",
-    "polars.LazyFrame": "frames.read_lazy",
-    "pyarrow.Table": "frames.read_arrow",
-    "pyarrow.RecordBatch": "frames.read_arrow",
-    "scipy.sparse.sparray": "arrays.read_sparse",
-    "scipy.sparse.spmatrix": "arrays.read_sparse",
-    "h5py.Dataset": "files.read_dataset",
+    "numpy.ndarray": "records.read_array",
+    "builtins.list": "records.read_rows",
+    "builtins.tuple": "records.read_rows",
+    "collections.deque": "records.read_rows",
+    "scipy.sparse.sparray": "sparse.read_scipy",
+    "scipy.sparse.spmatrix": "sparse.read_scipy",
+    "sparse.SparseArray": "sparse.read_pydata",
+    "pandas.DataFrame": "pandas.read_frame",
+    "pandas.Series": "pandas.read_series",
+    "polars.DataFrame": "polars.read_frame",
+    "polars.Series": "polars.read_series",
+    "pyarrow.Table": "arrow.read_table",
+    "pyarrow.RecordBatch": "arrow.read_table",
+    "pyarrow.Array": "arrow.read_column",
+    "pyarrow.ChunkedArray": "arrow.read_column",
+    "pyarrow.dataset.Dataset": "parquet.read_dataset",
+    "pyarrow.parquet.ParquetFile": "parquet.read_file",
+    "xarray.DataArray": "xarray.read_array",
+    "h5py.Dataset": "files.read_hdf5",
     "zarr.Array": "files.read_zarr",
+    "netCDF4.Variable": "files.read_netcdf",
+    "anndata.abc.CSRDataset": "anndata.read_csr",
+    "anndata.abc.CSCDataset": "anndata.read_csc",
     "dask.array.Array": "dask.read_array",
     "dask.dataframe.DataFrame": "dask.read_frame",
 }
 
 
-def read(X: Matrix) -> Data:
+def read(X: Matrix, names: Labels | None = None) -> Data:
+    """`X` as data. A reader that has unwrapped it passes the `names` that it found for its columns."""
     if is_plain(X):
-        return Data(X, X.shape)
-    return _imported(_reader_of(X) or "arrays.read")(X)
-
-
-def is_known(X: Matrix) -> bool:
-    """Whether `X` has a reader of its own. All else is asked for its values as an array."""
-    return _reader_of(X) is not None
+        return Data(X, X.shape, names)
+    data = (_reader(X.__class__) or arrays.read)(X)
+    if names is not None:
+        data.names = names
+    return data
 
 
 def is_plain(X: Matrix) -> bool:
@@ -47,12 +61,16 @@ def is_plain(X: Matrix) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.char in "df"
 
 
-def _reader_of(X: Matrix) -> str | None:
-    return next((reader for kind, reader in READERS.items() if is_instance(X, *kind.rsplit(".", 1))), None)
+def is_known(X: Matrix) -> bool:
+    """Whether `X` has a reader of its own. All else is asked for its values as an array."""
+    return _reader(X.__class__) is not None
 
 
-@cache
-def _imported(reader: str) -> Callable[[Matrix], Data]:
-    module, function = reader.split(".")
-    found: Callable[[Matrix], Data] = getattr(import_module(f".{module}", __name__), function)
-    return found
+@lru_cache
+def _reader(kind: type) -> Callable[[Matrix], Data] | None:
+    for container, reader in READERS.items():
+        if is_subclass(kind, container):
+            module, function = reader.split(".")
+            found: Callable[[Matrix], Data] = getattr(import_module(f".{module}", __name__), function)
+            return found
+    return None

@@ -1,6 +1,8 @@
-"""Arrays, nested lists and SciPy matrices in the forms that the native module reads in place."""
+"""Arrays, tensors and nested lists in the forms that the native module reads in place."""
 
 import sys
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Number
 from types import NoneType
 from typing import Any
 
@@ -9,15 +11,17 @@ import numpy as np
 from .._data import Data
 from .._loaded import is_instance
 from .._types import Array, Matrix
+from .refusals import unreadable
+
+ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
 def read(X: Matrix) -> Data:
     array = dense_matrix(X)
-    return Data(array, array.shape)
-
-
-def read_sparse(X: Matrix) -> Data:
-    return Data(sparse_matrix(X), X.shape)
+    # The frames of other libraries, such as Modin, give their values as an array and have these labels.
+    columns = getattr(X, "columns", None)
+    has_labels = isinstance(columns, Collection) and len(columns) == array.shape[1]
+    return Data(array, array.shape, list(X.columns) if has_labels else None)
 
 
 def require_matrix(shape: tuple[int, ...]) -> None:
@@ -37,22 +41,60 @@ def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
 def dense_matrix(X: Matrix) -> Array:
     """`X` as a 2-D array of real numbers, copied only if its values cannot be read as they are."""
     array = as_array(X)
-    if array.ndim == 0 and array.dtype.kind in "OUS":
-        raise ValueError(f"X must be a 2-D matrix of numbers, not an object of type {type(X).__name__}")
     require_matrix(array.shape)
     return numbers(array)
 
 
 def as_array(values: Matrix, name: str = "X") -> Array:
-    """`np.asarray`, except that it reads any torch or CuPy array, and never reads through a mask."""
+    """`np.asarray`, except that it never reads through a mask, and refuses at once what is not an array."""
+    array = _with_mask(values, name)
+    # Not only NumPy's masked arrays have one: so do astropy's.
+    mask = getattr(array, "mask", None)
+    if isinstance(mask, np.ndarray) and mask.dtype == bool and mask.any():
+        place = _place(np.unravel_index(mask.argmax(), mask.shape))
+        raise ValueError(f"{name} has a masked value at {place}; drop or fill the masked values first")
+    return np.asarray(array)
+
+
+def _with_mask(values: Matrix, name: str) -> Array:
+    if isinstance(values, np.ndarray):
+        return values
     if is_instance(values, "torch", "Tensor"):
         values = readable_tensor(values, name).numpy(force=True)
     elif is_instance(values, "cupy", "ndarray"):
         values = values.get()
-    elif is_instance(values, "numpy.ma", "MaskedArray") and np.ma.is_masked(values):
-        place = _place(np.unravel_index(values.mask.argmax(), values.shape))
-        raise ValueError(f"{name} has a masked value at {place}; drop or fill the masked values first")
-    return np.asarray(values)
+    elif is_instance(values, "dask.array", "Array"):
+        values = values.compute()
+    elif isinstance(values, Mapping | str | bytes) or is_instance(values, "anndata", "AnnData"):
+        # Some of these have `__array__`, only to raise in it.
+        raise unreadable(values, name)
+    elif isinstance(values, Number | memoryview) or any(hasattr(values, way) for way in ARRAY_PROTOCOLS):
+        pass
+    elif isinstance(values, Sequence):
+        return _stacked(values, name)
+    elif hasattr(values, "__dlpack__"):
+        return np.from_dlpack(values)
+    else:
+        try:
+            values = memoryview(values)
+        except TypeError:
+            # NumPy would walk through anything that has a length, which can take minutes.
+            raise unreadable(values, name) from None
+    array: Array = np.asanyarray(values)
+    return array
+
+
+def _stacked(items: Sequence[Any], name: str) -> Array:
+    """The items as one array. NumPy would drop their masks, and walk through those that are not arrays."""
+    plain = (list, tuple, Number, np.generic, str, bytes)
+    unusual = {
+        kind for kind in set(map(type, items)) if kind is not np.ndarray and not issubclass(kind, plain)
+    }
+    if not any(hasattr(kind, "__len__") for kind in unusual):
+        return np.asarray(items)
+    arrays = [_with_mask(item, name) if type(item) in unusual else np.asarray(item) for item in items]
+    masks = [np.broadcast_to(getattr(array, "mask", False), array.shape) for array in arrays]
+    return np.ma.MaskedArray(np.asarray([np.asarray(array) for array in arrays]), masks)
 
 
 def readable_tensor(tensor: Any, name: str = "X") -> Any:
@@ -73,6 +115,8 @@ def _place(index: tuple[Any, ...]) -> str:
 def numbers(array: Array, name: str = "X") -> Array:
     """`array` with a real dtype that the native module reads."""
     dtype = array.dtype
+    if dtype.type.__module__ == "ml_dtypes" and np.can_cast(dtype, np.float32):
+        return array.astype(np.float32)
     if dtype.kind in "fiub":
         return array if dtype.itemsize <= 8 else array.astype(np.float64)
     refuse_complex(dtype, name)
@@ -116,56 +160,3 @@ def _refuse_text(array: Array, name: str) -> None:
     if first:
         place = _place(first[0])
         raise ValueError(f"{name} holds the text {str(first[1])!r} at {place}; it must hold numbers")
-
-
-def is_sparse(X: Matrix) -> bool:
-    # A sparse matrix can only exist once SciPy has been imported.
-    scipy_sparse = sys.modules.get("scipy.sparse")
-    return scipy_sparse is not None and bool(scipy_sparse.issparse(X))
-
-
-def sparse_matrix(X: Matrix) -> tuple[Any, ...]:
-    """`(shape, is_csr, (indptr, indices), data)`. The arrays of CSR and CSC are shared."""
-    require_matrix(X.shape)
-    if X.format not in ("csr", "csc"):
-        X = _compressed(X)
-    index = np.int32 if X.indptr.dtype == X.indices.dtype == np.int32 else np.int64
-    indices = np.require(X.indptr, index, ["C", "A"]), np.require(X.indices, index, ["C", "A"])
-    return X.shape, X.format == "csr", indices, _floats(X.data)
-
-
-def checked_sparse(X: Matrix, name: str) -> Matrix:
-    """A dense or sparse matrix as a sparse one of floats, which SciPy's own routines can be trusted with."""
-    import scipy.sparse  # type: ignore[import-untyped, unused-ignore]
-
-    if not is_sparse(X):
-        return scipy.sparse.csr_array(_floats(as_array(X, name)))
-    shape, is_csr, (indptr, indices), data = sparse_matrix(X)
-    kind = scipy.sparse.csr_array if is_csr else scipy.sparse.csc_array
-    return _with_checked_indices(kind((data, indices, indptr), shape))
-
-
-def _compressed(X: Matrix) -> Matrix:
-    # SciPy's conversions trust the index arrays, and add repeated entries in the values' own type.
-    if X.format == "bsr":
-        X = _with_checked_indices(X.copy())
-    elif X.format == "coo":
-        X = type(X)((_floats(X.data), (X.row, X.col)), X.shape)
-    elif X.format == "dia":
-        X = type(X)((X.data, X.offsets), X.shape)
-    elif X.format == "lil" and (len(X.rows) != X.shape[0] or [*map(len, X.rows)] != [*map(len, X.data)]):
-        raise ValueError("X is a corrupt sparse matrix: its lists of indices and of values differ in length")
-    return X.tocsr()
-
-
-def _with_checked_indices(X: Matrix) -> Matrix:
-    X.check_format(full_check=True)
-    # SciPy leaves this test out when the last pointer is 0.
-    if (X.indptr[1:] < X.indptr[:-1]).any():
-        raise ValueError("X is a corrupt sparse matrix: its index pointers decrease")
-    return X
-
-
-def _floats(values: Array) -> Array:
-    values = numbers(values)
-    return np.require(values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"])

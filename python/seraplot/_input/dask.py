@@ -12,7 +12,7 @@ from .._types import Call, Labels, Matrix, Progress
 from . import dask_tasks as tasks
 from . import read
 from .arrays import require_matrix
-from .files import stored_dtype
+from .blocks import stored_dtype
 
 # Partial results that one task merges, and so holds at once.
 FAN_IN = 4
@@ -36,6 +36,7 @@ def read_frame(X: Matrix) -> Data:
     no_rows = read(X._meta)
     partitions = [[partition] for partition in X.to_delayed()]
     chunks = Chunks(partitions, no_rows.shape[1], stored_dtype(no_rows), None)
+    chunks.names = no_rows.names
     return DaskData(chunks, partitions[0][0], no_rows.names)
 
 
@@ -44,6 +45,8 @@ class Chunks:
 
     def __init__(self, grid: list[list[Any]], width: int, dtype: Any, heights: list[int] | None) -> None:
         self.grid, self.width, self.dtype = grid, width, dtype
+        # The columns of a frame, which its partitions may hold in any order.
+        self.names: Labels | None = None
         # The rows of each chunk.
         self.heights = heights
         # Whether the rows or the stored values have yet to be counted.
@@ -86,7 +89,7 @@ class Chunks:
         layer: dict[Any, Any] = {shared_key: DataNode(shared_key, shared)}
         starts = accumulate(self.heights, initial=0) if self.heights else [None] * len(self.grid)
         for index, (row, start) in enumerate(zip(self.grid, starts, strict=False)):
-            key, place = (name, index, 0), tasks.Place(index, start, self.width)
+            key, place = (name, index, 0), tasks.Place(index, start, self.width, self.names)
             pieces = List(*(TaskRef(piece.key) for piece in row))
             layer[key] = Task(key, function, TaskRef(shared_key), place, pieces)
         return layer

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
+from .._columns import positions
 from .._data import Data, RowFunction
-from .._types import Array, Matrix
+from .._loaded import is_instance
+from .._types import Array, Labels, Matrix
 from . import read
-from .arrays import checked_sparse, is_sparse
+from .sparse import checked_sparse, is_sparse, pydata_as_scipy
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,12 @@ class Place:
     index: int
     first_row: int | None
     width: int
+    names: Labels | None
 
     def open(self, pieces: list[Matrix]) -> tuple[Data, int | None]:
         """The chunk as data, and its number of stored values if it is sparse."""
+        if self.names is not None and (labels := pieces[0].columns.tolist()) != self.names:
+            pieces = [pieces[0].iloc[:, positions(labels, self.names, f"partition {self.index} of X")]]
         with self.counting_from_chunk():
             rows = _side_by_side(pieces)
             data = read(rows)
@@ -76,15 +81,19 @@ def map_rows(shared: tuple[RowFunction, Any], place: Place, pieces: list[Matrix]
         return np.asarray(function(data.native, place.first_row or 0), dtype)
 
 
+def _unwrapped(piece: Matrix) -> Matrix:
+    if is_instance(piece, "sparse", "SparseArray"):
+        return pydata_as_scipy(piece) if piece.fill_value == 0 else piece.todense()
+    # A map is not cut into blocks again.
+    return np.asarray(piece) if isinstance(piece, np.memmap) else piece
+
+
 def _side_by_side(pieces: list[Matrix]) -> Matrix:
-    pieces = [
-        piece.to_scipy_sparse() if hasattr(type(piece), "to_scipy_sparse") else piece for piece in pieces
-    ]
+    pieces = list(map(_unwrapped, pieces))
     if len(pieces) == 1:
-        # A map is not cut into blocks again.
-        return np.asarray(pieces[0]) if isinstance(pieces[0], np.memmap) else pieces[0]
+        return pieces[0]
     if any(map(is_sparse, pieces)):
-        import scipy.sparse  # type: ignore[import-untyped, unused-ignore]
+        import scipy.sparse
 
         starts = accumulate((piece.shape[1] for piece in pieces), initial=0)
         pieces = [

@@ -1,0 +1,166 @@
+"""A matrix that is read a block of rows at a time."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from queue import SimpleQueue
+from threading import Thread
+from typing import Any
+
+import numpy as np
+
+from .. import _input, _native
+from .._data import Data, RowFunction
+from .._types import Array, Call, Labels, Matrix
+from .arrays import require_matrix
+
+# A block is large enough to repay a call into the file's library.
+BLOCK_BYTES = 16 << 20
+# It is also tall beside what a pass makes of it: this many rows for a product with a few dozen vectors,
+LEAST_ROWS = 512
+# and, for a p x p matrix, this many for each column: the greater number while the block is still small.
+SQUARE_PASSES, ROWS_PER_COLUMN = ("full", "noisy", "factor"), (2, 16)
+SMALL_BLOCK_BYTES = 48 << 20
+# A row of chunks beyond this size is read in parts, although each part decodes its chunks again.
+LARGEST_BAND_BYTES = 256 << 20
+
+# Gives all rows in order, in blocks of about so many rows.
+Source = Callable[[int], Iterator[Matrix]]
+
+
+def read_slices(
+    shape: tuple[int, ...], dtype: Any, rows: Callable[[int, int], Matrix], chunk_rows: int
+) -> Data:
+    """The dense matrix of which `rows(start, stop)` reads a part. It is stored in chunks of `chunk_rows`."""
+    require_matrix(shape)
+    n, p = shape
+    row_bytes = max(1, p * dtype.itemsize)
+    # Two blocks are held at once in any case, and the solvers can then work on the transpose.
+    if 0 < n < p and n <= 2 * max(LEAST_ROWS, SMALL_BLOCK_BYTES // row_bytes):
+        return _input.read(rows(0, n))
+    return FileData(Rows((n, p), dtype, Slices(rows, n, chunk_rows, row_bytes)))
+
+
+@dataclass(frozen=True)
+class Slices:
+    """A source of runs of rows that share no chunk, unless a row of chunks is too large to hold."""
+
+    rows: Callable[[int, int], Matrix]
+    n: int
+    chunk_rows: int
+    row_bytes: int
+
+    def __call__(self, height: int) -> Iterator[Matrix]:
+        chunk = min(self.chunk_rows, max(self.n, 1))
+        band = math.ceil(height / chunk) * chunk
+        parts = math.ceil(chunk / max(height, LARGEST_BAND_BYTES // self.row_bytes))
+        step = math.ceil(band / parts)
+        for first in range(0, self.n, band):
+            end = min(first + band, self.n)
+            for start in range(first, end, step):
+                yield self.rows(start, min(start + step, end))
+
+
+class Rows:
+    """A matrix whose rows `source` gives. The native module calls its `reduce` for each pass."""
+
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dtype: Any,
+        source: Source,
+        row_bytes: int | None = None,
+        entries: int | None = None,
+    ) -> None:
+        self.shape = shape
+        self.dtype = stored_dtype(_input.read(np.empty((0, shape[1]), dtype)))
+        # The stored values, if the blocks are sparse.
+        self.entries = entries
+        self.call: Call = (None, None)
+        # Overrides the height of a block.
+        self.batch_size: int | None = None
+        self._row_bytes = row_bytes or max(1, shape[1] * dtype.itemsize)
+        self._source = source
+
+    def reduce(self, request: tuple[Any, ...]) -> Any:
+        needed, wanted = (rows * self.shape[1] * (request[0] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN)
+        least = max(needed, min(wanted, SMALL_BLOCK_BYTES // self._row_bytes))
+        n_jobs, progress = self.call
+
+        def reported(blocks: Iterator[tuple[int, Data]]) -> Iterator[tuple[int, object]]:
+            for start, block in blocks:
+                yield start, block.native
+                if progress:
+                    progress("pass", start + block.shape[0], self.shape[0])
+
+        with closing(self.blocks(least)) as blocks:
+            return _native.run_pass(request, reported(blocks), (n_jobs, None))
+
+    def blocks(self, least_rows: int = 0) -> Generator[tuple[int, Data], None, None]:
+        """Each block with the number of its first row. A thread reads the next while this one is used."""
+        height = self.batch_size or max(BLOCK_BYTES // self._row_bytes, LEAST_ROWS, least_rows)
+        start = 0
+        with closing(_read_ahead(self._source(height))) as blocks:
+            for block in map(_input.read, blocks):
+                yield start, block
+                start += block.shape[0]
+        if start != self.shape[0]:
+            raise OSError(f"X changed while it was read: it had {self.shape[0]} rows, and now has {start}")
+
+
+def _read_ahead(blocks: Iterator[Matrix]) -> Generator[Matrix, None, None]:
+    # An executor would refuse work once the main thread has ended.
+    wanted: SimpleQueue[bool] = SimpleQueue()
+    ready: SimpleQueue[Any] = SimpleQueue()
+
+    def serve() -> None:
+        try:
+            while wanted.get():
+                ready.put(next(blocks, None))
+        except BaseException as error:
+            ready.put(error)
+
+    # As a daemon it cannot keep the process alive for a pass that was abandoned.
+    reader = Thread(target=serve, name="seraplot-reader", daemon=True)
+    try:
+        reader.start()
+    except RuntimeError:
+        # Python 3.12 starts no thread during shutdown, and a process may be at its limit.
+        yield from blocks
+        return
+    try:
+        wanted.put(True)
+        while (block := ready.get()) is not None:
+            if isinstance(block, BaseException):
+                raise block
+            wanted.put(True)
+            yield block
+    finally:
+        wanted.put(False)
+        reader.join()
+
+
+class FileData(Data):
+    """What a model makes of its rows is gathered in memory."""
+
+    def __init__(self, rows: Rows, names: Labels | None = None) -> None:
+        super().__init__(rows, rows.shape, names)
+        self.rows = rows
+
+    def attend(self, call: Call) -> None:
+        self.rows.call = call
+
+    def map_rows(self, function: RowFunction) -> Array:
+        no_rows = function(np.empty((0, self.shape[1]), self.rows.dtype), 0)
+        result = np.empty((self.shape[0], no_rows.shape[1]), no_rows.dtype)
+        with closing(self.rows.blocks()) as blocks:
+            for start, block in blocks:
+                result[start : start + block.shape[0]] = function(block.native, start)
+        return result
+
+
+def stored_dtype(data: Data) -> Any:
+    """The type of the values that the native module reads. Those of a sparse matrix come last."""
+    values: Any = data.native[-1] if isinstance(data.native, tuple) else data.native
+    return values.dtype

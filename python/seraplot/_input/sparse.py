@@ -1,0 +1,82 @@
+"""SciPy and pydata sparse matrices in the form that the native module reads in place."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._data import Data
+from .._types import Array, Matrix
+from .arrays import as_array, numbers, require_matrix
+
+
+def read_scipy(X: Matrix) -> Data:
+    return Data(sparse_matrix(X), X.shape)
+
+
+def read_pydata(X: Matrix) -> Data:
+    require_matrix(X.shape)
+    if X.fill_value != 0:
+        raise ValueError(f"X is a sparse array whose fill value is {X.fill_value}, not 0; pass X.todense()")
+    return read_scipy(pydata_as_scipy(X))
+
+
+def pydata_as_scipy(X: Matrix) -> Matrix:
+    return (X if hasattr(X, "to_scipy_sparse") else X.asformat("coo")).to_scipy_sparse()
+
+
+def is_sparse(X: Matrix) -> bool:
+    # A sparse matrix can only exist once SciPy has been imported.
+    scipy_sparse = sys.modules.get("scipy.sparse")
+    return scipy_sparse is not None and bool(scipy_sparse.issparse(X))
+
+
+def sparse_matrix(X: Matrix) -> tuple[Any, ...]:
+    """`(shape, is_csr, (indptr, indices), data)`. The arrays of CSR and CSC are shared."""
+    require_matrix(X.shape)
+    if X.format not in ("csr", "csc"):
+        X = _compressed(X)
+    if X.dtype == bool:
+        # True twice is True, whereas the native module adds repeated entries.
+        X = _with_checked_indices(X.copy())
+        X.sum_duplicates()
+    index = np.int32 if X.indptr.dtype == X.indices.dtype == np.int32 else np.int64
+    indices = np.require(X.indptr, index, ["C", "A"]), np.require(X.indices, index, ["C", "A"])
+    return X.shape, X.format == "csr", indices, _floats(X.data)
+
+
+def checked_sparse(X: Matrix, name: str) -> Matrix:
+    """A dense or sparse matrix as a sparse one of floats, which SciPy's own routines can be trusted with."""
+    import scipy.sparse
+
+    if not is_sparse(X):
+        return scipy.sparse.csr_array(_floats(as_array(X, name)))
+    shape, is_csr, (indptr, indices), data = sparse_matrix(X)
+    kind = scipy.sparse.csr_array if is_csr else scipy.sparse.csc_array
+    return _with_checked_indices(kind((data, indices, indptr), shape))
+
+
+def _compressed(X: Matrix) -> Matrix:
+    # SciPy's conversions trust the index arrays, and add repeated entries in the values' own type.
+    if X.format == "bsr":
+        X = _with_checked_indices(X.copy())
+    elif X.format == "coo":
+        X = type(X)((X.data if X.dtype == bool else _floats(X.data), (X.row, X.col)), X.shape)
+    elif X.format == "dia":
+        X = type(X)((X.data, X.offsets), X.shape)
+    elif X.format == "lil" and (len(X.rows) != X.shape[0] or [*map(len, X.rows)] != [*map(len, X.data)]):
+        raise ValueError("X is a corrupt sparse matrix: its lists of indices and of values differ in length")
+    return X.tocsr()
+
+
+def _with_checked_indices(X: Matrix) -> Matrix:
+    X.check_format(full_check=True)
+    # SciPy leaves this test out when the last pointer is 0.
+    if (X.indptr[1:] < X.indptr[:-1]).any():
+        raise ValueError("X is a corrupt sparse matrix: its index pointers decrease")
+    return X
+
+
+def _floats(values: Array) -> Array:
+    values = numbers(values)
+    return np.require(values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"])

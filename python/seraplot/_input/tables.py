@@ -1,0 +1,64 @@
+"""What the readers of tables, and of columns of vectors, have in common."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._data import Data
+from .._types import Array
+from . import blocks, read
+
+
+def not_numbers(label: object, dtype: object) -> ValueError:
+    return ValueError(
+        f"column {label!r} of X has type {dtype}; it must hold numbers. Drop or encode it, "
+        "or pass it alone if it holds a vector for each row"
+    )
+
+
+def ragged(row: int, length: int | None, width: int | None) -> ValueError:
+    if length is None:
+        return ValueError(f"row {row} of X is missing or is not a vector; drop or fill it")
+    return ValueError(
+        f"X has an inhomogeneous shape: row {row} has {length} values, and the first has {width}"
+    )
+
+
+def is_stored_index(name: str) -> bool:
+    """Whether this is the name under which pandas writes an unnamed index to Arrow and Parquet."""
+    return name == "__null_dask_index__" or re.fullmatch(r"__index_level_\d+__", name) is not None
+
+
+def float_type(dtypes: Iterable[Any]) -> type[np.floating[Any]]:
+    """The type of one array for columns of these NumPy types."""
+    return np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+
+
+def read_chunks(chunks: list[Array]) -> Data:
+    """The matrix whose rows are those of `chunks`, without a copy of the whole."""
+    if len(chunks) == 1:
+        return read(chunks[0])
+    shape = sum(map(len, chunks)), chunks[0].shape[1]
+    # A wide matrix is needed whole, for its transpose.
+    if shape[0] < shape[1] or sum(chunk.nbytes for chunk in chunks) <= blocks.BLOCK_BYTES:
+        return read(np.concatenate(chunks))
+    return blocks.FileData(blocks.Rows(shape, chunks[0].dtype, lambda height: regrouped(chunks, height)))
+
+
+def regrouped(chunks: Iterable[Array], height: int) -> Iterator[Array]:
+    """The same rows in blocks: chunks far below `height` rows are joined, and the others stay in place."""
+    pending: list[Array] = []
+    rows = 0
+    for chunk in chunks:
+        if len(chunk) >= height // 4 and pending:
+            yield np.concatenate(pending)
+            pending, rows = [], 0
+        pending.append(chunk)
+        rows += len(chunk)
+        if rows >= height or len(chunk) >= height // 4:
+            yield np.concatenate(pending) if len(pending) > 1 else chunk
+            pending, rows = [], 0
+    if pending:
+        yield np.concatenate(pending)
