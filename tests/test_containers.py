@@ -246,3 +246,33 @@ def test_a_file_is_fitted_after_the_main_thread_has_ended(tmp_path):
 def test_buffers_and_other_sequences_are_read():
     assert_array_equal(read(memoryview(X)).native, X)
     assert_array_equal(read([range(3), range(1, 4)]).native, [[0, 1, 2], [1, 2, 3]])
+
+
+STREAMS = {
+    "generator": lambda: (FRAME[start:stop] for start, stop in [(0, 0), (0, 1), (1, 200), (200, 300)]),
+    "Arrow": lambda: pa.Table.from_pandas(FRAME).to_reader(70),
+    "vectors": lambda: pa.table({"embedding": CHUNKED}).to_reader(),
+    "polars": lambda: pl.from_pandas(FRAME).lazy(),
+}
+
+
+@pytest.mark.parametrize("kind", STREAMS)
+@pytest.mark.parametrize("verbose", [False, True])
+def test_only_incremental_pca_reads_a_stream(kind, verbose):
+    stream = STREAMS[kind]()
+    with pytest.raises(TypeError, match=r"IncrementalPCA\.fit"):
+        sp.PCA(3).fit(stream)
+    model = sp.IncrementalPCA(3, verbose=verbose).fit(stream)
+    assert model.n_samples_seen_ == 300
+    assert hasattr(model, "feature_names_in_") == (kind != "vectors")
+    assert_allclose(model.components_, sp.PCA(3).fit(X).components_, atol=1e-4)
+
+
+def test_a_bad_batch_is_named_and_changes_nothing():
+    model = sp.IncrementalPCA(3).fit(X)
+    for batch, message in [(FRAME.iloc[:, ::-1], "order"), (FRAME.assign(c=np.nan), r"column 2 \('c'\)")]:
+        with pytest.raises(ValueError, match=rf"{message}.*within batch 1"):
+            model.fit(iter([FRAME, batch]))
+    with pytest.raises(ValueError, match="no rows"):
+        model.fit(iter([]))
+    assert_allclose(model.components_, sp.PCA(3).fit(X).components_, atol=1e-4)

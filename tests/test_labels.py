@@ -1,6 +1,6 @@
 """Labels, masks and orders are never dropped, whatever holds them."""
 
-from collections import namedtuple
+from collections import UserList, namedtuple
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ ROWS = {
 
 
 @pytest.mark.parametrize("kind", ROWS)
-@pytest.mark.parametrize("container", [list, tuple])
+@pytest.mark.parametrize("container", [list, tuple, UserList])
 def test_rows_are_matched_by_label(kind, container):
     rows = container(ROWS[kind](row[::-1] if i % 2 else row) for i, row in FRAME.iterrows())
     model = sp.PCA(2).fit(rows)
@@ -77,6 +77,17 @@ def test_a_stored_pandas_index_is_not_a_feature(index):
     sources = [table, table.to_batches()[0]] + [pl.from_arrow(table)] * ("id" not in table.schema.names)
     for source in sources:
         assert_fitted(sp.PCA(2).fit(source), X, 2)
+
+
+def test_the_index_of_itertuples_is_not_a_feature():
+    for index in (True, False):
+        assert_fitted(sp.PCA(2).fit(list(FRAME.itertuples(index))), X, 2)
+
+
+def test_a_null_in_an_encoded_target_is_not_a_value():
+    y = pa.chunked_array([pa.array([5.0, None, 7.0]).dictionary_encode()])
+    with pytest.raises(ValueError, match="y "):
+        sp.ridge(X[:3], y, 1)
 
 
 def test_encoded_arrow_columns_give_their_values():

@@ -24,6 +24,10 @@ class Data:
         """The `n_jobs` of a function that is given to `map_rows`."""
         return n_jobs
 
+    def feed(self, add: Callable[[object], None]) -> None:
+        """Gives `add` all the rows once, as one native input or several."""
+        add(self.native)
+
     def map_rows(self, function: RowFunction) -> Any:
         """The result of `function` for all rows, as the kind of array that suits this data."""
         return function(self.native, 0)

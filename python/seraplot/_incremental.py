@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
 from ._input.blocks import FileData
-from ._open import open_data
+from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
 from ._types import Call, Matrix
 from ._warnings import warn_of_overflow
@@ -103,6 +103,11 @@ class IncrementalPCA(ProbabilisticPCA):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    def fit(self, X: Matrix, y: object = None) -> Self:
+        """As `PCA.fit`. `X` may also be an iterator of batches, a `RecordBatchReader` or a `LazyFrame`."""
+        self._fit(open_once(X, self.device))
+        return self
+
     def partial_fit(self, X: Matrix, y: object = None) -> Self:
         """Adds the rows of `X`, of shape (n, p), to those seen so far. `y` is ignored.
 
@@ -162,7 +167,7 @@ class IncrementalPCA(ProbabilisticPCA):
                 raise ValueError(f"batch_size={size} must be at least 1")
             if isinstance(data, FileData):
                 data.rows.batch_size = int(size)
-        stream.rows.add(data.native, call)
+        data.feed(lambda rows: stream.rows.add(rows, call))
 
     def _read_apart(self, data: Data, call: Call) -> _Stream:
         stream = self._start(data.shape[1])

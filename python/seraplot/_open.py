@@ -4,6 +4,7 @@ import numpy as np
 
 from . import _cuda, _input
 from ._data import Data
+from ._input.streams import Stream, batches_of
 from ._types import Matrix
 
 
@@ -19,3 +20,9 @@ def open_data(X: Matrix, device: str) -> Data:
     if isinstance(X, np.memmap) and not on_cpu:
         X = np.asarray(X)
     return _cuda.place(_input.read(X), device)
+
+
+def open_once(X: Matrix, device: str) -> Data:
+    """`open_data` for a caller that needs the rows only once, and so also takes a stream of batches."""
+    batches = batches_of(X)
+    return open_data(X, device) if batches is None else Stream(open_data(batch, device) for batch in batches)

@@ -22,6 +22,7 @@ READERS = {
     "builtins.list": "records.read_rows",
     "builtins.tuple": "records.read_rows",
     "collections.deque": "records.read_rows",
+    "collections.UserList": "records.read_rows",
     "scipy.sparse.sparray": "sparse.read_scipy",
     "scipy.sparse.spmatrix": "sparse.read_scipy",
     "sparse.SparseArray": "sparse.read_pydata",

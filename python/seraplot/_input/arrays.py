@@ -63,6 +63,9 @@ def _with_mask(values: Matrix, name: str) -> Array:
         values = readable_tensor(values, name).numpy(force=True)
     elif is_instance(values, "cupy", "ndarray"):
         values = values.get()
+    elif is_instance(values, "pyarrow", "ChunkedArray"):
+        # Its own conversion turns a null of a dictionary column into one of the values.
+        values = values.combine_chunks().to_numpy(zero_copy_only=False)
     elif is_instance(values, "dask.array", "Array"):
         values = values.compute()
     elif isinstance(values, Mapping | str | bytes) or is_instance(values, "anndata", "AnnData"):

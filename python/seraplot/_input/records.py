@@ -81,7 +81,11 @@ def _split(row: Any) -> tuple[Any, Labels | None]:
         return [row[name] for name in row.dtype.names], list(row.dtype.names)
     # Named tuples, and the rows of SQLAlchemy and Spark.
     fields = getattr(row, "_fields", None) or getattr(row, "__fields__", None)
-    return (list(row), list(fields)) if fields and isinstance(row, Sequence) else (row, None)
+    if not fields or not isinstance(row, Sequence):
+        return row, None
+    # `DataFrame.itertuples` puts the index first.
+    first = int(type(row).__name__ == "Pandas" and fields[0] == "Index")
+    return list(row)[first:], list(fields)[first:]
 
 
 def _is_row(cell: Matrix) -> bool:

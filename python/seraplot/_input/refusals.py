@@ -2,7 +2,7 @@
 
 from .._loaded import is_subclass
 
-BY_BATCHES = "pass each batch to IncrementalPCA.partial_fit"
+BY_BATCHES = "use IncrementalPCA.fit, which reads one batch at a time"
 A_PATH = "open the file first, with numpy.load, pandas.read_csv, h5py.File or the like"
 A_MEMBER = "pass one of its arrays, as X[name]"
 # The first class that an object belongs to gives the advice.
@@ -19,7 +19,7 @@ ADVICE = {
     "collections.abc.Mapping": "pass one of its values, or pandas.DataFrame(X) if they are the columns",
     "builtins.str": A_PATH,
     "os.PathLike": A_PATH,
-    "collections.abc.Iterator": f"pass list(X) if it yields rows, or {BY_BATCHES}",
+    "collections.abc.Iterator": f"pass list(X) if it yields rows. If it yields batches, {BY_BATCHES}",
 }
 
 

@@ -1,0 +1,42 @@
+"""Batches that can be read only once, and so only by `IncrementalPCA.fit`."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+from .. import _columns
+from .._data import Data
+from .._loaded import is_instance
+from .._types import Call, Matrix
+
+
+def batches_of(X: Matrix) -> Iterator[Matrix] | None:
+    if is_instance(X, "polars", "LazyFrame"):
+        X = iter(X.collect_batches())
+    return iter(X) if isinstance(X, Iterator) or is_instance(X, "pyarrow", "RecordBatchReader") else None
+
+
+class Stream(Data):
+    """The first batch that has rows gives the columns. The number of rows reads 0, as it is unknown."""
+
+    def __init__(self, batches: Iterator[Data]) -> None:
+        # A lazy batch may not know its rows yet.
+        filled = ((n, batch) for n, batch in enumerate(batches) if batch.shape[0] or type(batch) is not Data)
+        if (first := next(filled, None)) is None:
+            raise ValueError("X gave no rows. An iterator can be read only once")
+        _, batch = first
+        super().__init__(None, (0, batch.shape[1]), batch.names)
+        self._batches = chain([first], filled)
+        self._call: Call = (None, None)
+
+    def attend(self, call: Call) -> None:
+        self._call = call
+
+    def feed(self, add: Callable[[object], None]) -> None:
+        columns = _columns.record(self) | {"n_features_in_": self.shape[1]}
+        for number, batch in self._batches:
+            try:
+                _columns.check(batch, columns, "IncrementalPCA")
+                batch.attend(self._call)
+                _columns.naming(batch.names, add)(batch.native)
+            except ValueError as error:
+                raise ValueError(f"{str(error).rstrip()} (within batch {number} of X)") from None
