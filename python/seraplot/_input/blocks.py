@@ -20,7 +20,7 @@ BLOCK_BYTES = 16 << 20
 # It is also tall beside what a pass makes of it: this many rows for a product with a few dozen vectors,
 LEAST_ROWS = 512
 # and, for a p x p matrix, this many for each column: the greater number while the block is still small.
-SQUARE_PASSES, ROWS_PER_COLUMN = ("full", "noisy", "factor"), (2, 16)
+SQUARE_PASSES, ROWS_PER_COLUMN = ("full", "factor"), (2, 16)
 SMALL_BLOCK_BYTES = 48 << 20
 # A row of chunks beyond this size is read in parts, although each part decodes its chunks again.
 LARGEST_BAND_BYTES = 256 << 20
@@ -83,8 +83,8 @@ class Rows:
         self._row_bytes = row_bytes or max(1, shape[1] * dtype.itemsize)
         self._source = source
 
-    def reduce(self, request: tuple[Any, ...]) -> Any:
-        needed, wanted = (rows * self.shape[1] * (request[0] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN)
+    def reduce(self, request: dict[str, Any]) -> Any:
+        needed, wanted = (rows * self.shape[1] * (request["pass"] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN)
         least = max(needed, min(wanted, SMALL_BLOCK_BYTES // self._row_bytes))
         n_jobs, progress = self.call
 

@@ -67,17 +67,16 @@ class Chunks:
         self._take_census()
         return self._entries
 
-    def reduce(self, request: tuple[Any, ...]) -> Any:
-        name, _, *reading = request
-        if name in self._answered and all(part is None for part in reading):
+    def reduce(self, request: dict[str, Any]) -> Any:
+        if request["pass"] in self._answered and "scale" not in request:
             return self._moments
         return self._run(request).partial
 
     def _take_census(self) -> None:
         """Counts in the pass with which every fit begins, and keeps its result for when it is asked for."""
         if self.needs_census:
-            passes = ("full", "noisy", "diagonal") if self.width <= MODEST_WIDTH else ("diagonal",)
-            self._moments, self.heights, self._entries = self._run((passes[0], True, None, None, None, None))
+            passes = ("full", "diagonal") if self.width <= MODEST_WIDTH else ("diagonal",)
+            self._moments, self.heights, self._entries = self._run({"pass": passes[0]})
             self._answered, self.needs_census = passes, False
 
     def layer(self, name: str, function: Any, shared: object) -> dict[Any, Any]:
@@ -94,10 +93,10 @@ class Chunks:
             layer[key] = Task(key, function, TaskRef(shared_key), place, pieces)
         return layer
 
-    def _run(self, request: tuple[Any, ...]) -> tasks.Outcome:
+    def _run(self, request: dict[str, Any]) -> tasks.Outcome:
         from dask.task_spec import List, Task, TaskRef
 
-        (n_jobs, progress), name = self.call, _unique(request[0])
+        (n_jobs, progress), name = self.call, _unique(request["pass"])
         layer = self.layer(name, tasks.run_pass, (request, _threads(n_jobs)))
         level = leaves = [(name, index, 0) for index in range(len(self.grid))]
         # The tree depends on the chunks alone, so the bits do not depend on the workers.

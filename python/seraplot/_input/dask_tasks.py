@@ -60,14 +60,14 @@ class Outcome(NamedTuple):
     entries: int | None
 
 
-def run_pass(shared: tuple[tuple[Any, ...], int], place: Place, pieces: list[Matrix]) -> Outcome:
+def run_pass(shared: tuple[dict[str, Any], int], place: Place, pieces: list[Matrix]) -> Outcome:
     (request, n_jobs), (data, entries) = shared, place.open(pieces)
     with place.counting_from_chunk(place.first_row is None):
         partial = _native.run_pass(request, [(place.first_row or 0, data.native)], (n_jobs, None))
     return Outcome(partial, [data.shape[0]], entries)
 
 
-def merge(shared: tuple[tuple[Any, ...], int], outcomes: list[Outcome]) -> Outcome:
+def merge(shared: tuple[dict[str, Any], int], outcomes: list[Outcome]) -> Outcome:
     partials, heights, entries = zip(*outcomes, strict=True)
     counted = [count for count in entries if count is not None]
     merged = _native.merge_passes(shared[0], partials)

@@ -7,7 +7,7 @@ use seraplot::{Error, Gaussian, Precision, Projection, Quadratic};
 
 use crate::arrays::{dense, export_finite, filled, largest, vector};
 use crate::call::{Call, exception};
-use crate::input::{Held, RowMap, in_whole};
+use crate::input::{Held, RowMap};
 use crate::params::{count, flag, number};
 
 /// `(components_, statistics)`, with no statistics for a truncated SVD.
@@ -105,7 +105,7 @@ fn explain(error: Error, map: &RowMap, precision: Precision, first_row: usize) -
              overflows the float type; rescale X",
             largest.recip()
         )),
-        other => in_whole(other, first_row),
+        other => other.below_row(first_row),
     }
 }
 

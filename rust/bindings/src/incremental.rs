@@ -6,14 +6,15 @@ use numpy::IntoPyArray;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Context, Element, Operator, PcaParams, Precision, Scatter, Solver, Summary};
+use seraplot::{
+    Centre, Context, Element, Moments, Noise, Operator, PcaParams, Precision, Scatter, Solver, Summary,
+};
 
 use crate::arrays::owned;
 use crate::call::{Call, exception};
 use crate::fit::pca_attributes;
 use crate::input::{Held, Input, Job};
 use crate::params::{flag, rank, solver};
-use crate::passes::Partial;
 
 /// The types of stored values, which the exported state names by their size in bytes.
 const ROUNDED: [Element; 3] = [Element::F16, Element::F32, Element::F64];
@@ -118,7 +119,21 @@ impl Accumulator {
     fn export<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let state = py.detach(|| self.with(|state| state.clone()));
         let summary = state.summary.map(|Summary { moments, factor, spread }| {
-            (Partial::Moments(moments), factor.map(|r| r.into_pyarray(py)), spread.into_pyarray(py))
+            let Moments { rows, centre, scatter, .. } = moments;
+            let scatter = match scatter {
+                Scatter::Diagonal(squares) => squares.into_dyn(),
+                Scatter::Full(matrix) => matrix.into_dyn(),
+            };
+            (
+                (
+                    rows,
+                    centre.origin.into_pyarray(py),
+                    centre.offset.into_pyarray(py),
+                    scatter.into_pyarray(py),
+                ),
+                factor.map(|r| r.into_pyarray(py)),
+                spread.into_pyarray(py),
+            )
         });
         let plain = PyDict::new(py);
         plain.set_item("svd_solver", state.solver.name())?;
@@ -133,19 +148,24 @@ impl Accumulator {
     #[staticmethod]
     fn restore<'py>(
         svd_solver: &Bound<PyAny>,
-        summary: Option<(Partial, Option<Bound<'py, PyAny>>, Bound<'py, PyAny>)>,
+        summary: Option<(Bound<'py, PyAny>, Option<Bound<'py, PyAny>>, Bound<'py, PyAny>)>,
         waiting: &Bound<PyAny>,
         float_bytes: usize,
         all_single: bool,
     ) -> PyResult<Self> {
         let damaged = || PyValueError::new_err("this is not the state of an IncrementalPCA");
         let summary = summary.map(|(moments, factor, spread)| {
-            let Partial::Moments(moments) = moments else { return Err(damaged()) };
-            if matches!(moments.scatter, Scatter::Full(_)) == factor.is_some() {
-                return Err(damaged());
-            }
+            let (rows, origin, offset, scatter): (usize, Bound<PyAny>, Bound<PyAny>, Bound<PyAny>) =
+                moments.extract()?;
+            let centre =
+                Centre { origin: owned("the origin", &origin)?, offset: owned("the offset", &offset)? };
+            let scatter = match factor {
+                Some(_) => Scatter::Diagonal(owned("the scatter", &scatter)?),
+                None => Scatter::Full(owned("the scatter", &scatter)?),
+            };
+            let moments = Moments { rows, centre, scatter, noise: Noise::default() };
             let factor = factor.map(|r| owned("the factor", &r)).transpose()?;
-            Ok(Summary { moments, factor, spread: owned("the spread", &spread)? })
+            PyResult::Ok(Summary { moments, factor, spread: owned("the spread", &spread)? })
         });
         let state = seraplot::Accumulator {
             solver: stream_solver(svd_solver)?,

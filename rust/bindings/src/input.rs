@@ -5,8 +5,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use seraplot::{
-    Affine, Context, Dense, Element, Indices, Operator, Output, PreparedSparse, Quadratic, Sparse, Transform,
-    Values,
+    Affine, Context, Dense, Element, Indices, Operator, Output, PreparedSparse, Quadratic, RowBlocks, Sparse,
+    Transform, Values,
 };
 
 use crate::arrays::dense;
@@ -137,7 +137,7 @@ impl Input<'_> {
         match self {
             Self::Dense(x) => x.dim(),
             Self::Sparse(x) => x.shape,
-            Self::Blocks(x) => x.shape(),
+            Self::Blocks(x) => x.shape,
             #[cfg(feature = "cuda")]
             Self::Cuda(x) => x.shape,
         }
@@ -148,7 +148,7 @@ impl Input<'_> {
             Self::Dense(x) => x.stored(),
             Self::Sparse(Compressed { values: Values::Single(_), .. }) => Element::F32,
             Self::Sparse(_) => Element::F64,
-            Self::Blocks(x) => x.element(),
+            Self::Blocks(x) => x.element,
             #[cfg(feature = "cuda")]
             Self::Cuda(x) => x.element,
         }
@@ -162,7 +162,7 @@ impl Input<'_> {
                 let prepared = PreparedSparse::new(cx, &x, job.least_columns(x.dim()))?;
                 job.run(cx, &prepared)
             }
-            Self::Blocks(x) => job.run(cx, x),
+            Self::Blocks(x) => job.run(cx, &RowBlocks(x)),
             #[cfg(feature = "cuda")]
             Self::Cuda(x) => x.run(cx, job),
         }
@@ -178,15 +178,5 @@ impl Input<'_> {
                 Err(crate::call::foreign(PyTypeError::new_err("a model is applied one block at a time")))
             }
         }
-    }
-}
-
-/// Renumbers the row in an error about a block that starts at `first_row`.
-pub fn in_whole(error: seraplot::Error, first_row: usize) -> seraplot::Error {
-    match error {
-        seraplot::Error::NotFinite { row, column, value } => {
-            seraplot::Error::NotFinite { row: row + first_row, column, value }
-        }
-        other => other,
     }
 }

@@ -72,10 +72,9 @@ fn scrambled<T: Real>(rows: usize, columns: usize) -> Array2<T> {
 
 fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, noisy]: &mut [Model; 4]) {
     let (x, (n, p)) = (Dense::from(x), x.dim());
-    let (plain, order, cells) = (Reading::plain(x.precision()), n.min(p), (n * p) as f64);
-    let centre = Centre { origin: Array1::zeros(p), offset: Array1::ones(p) };
-    let reading = Reading { centre: Some(centre), ..plain.oriented(n < p) };
-    let (costs, bytes, m) = (x.costs(&reading), cells * size_of::<T>() as f64, order as f64);
+    let (plain, order, cells) = (Reading::plain(x.stored().precision()), n.min(p), (n * p) as f64);
+    let reading = plain.oriented(n < p).centred(Centring::Implicit(Array1::ones(p).into()));
+    let (costs, bytes, m) = (x.costs(cx, &reading), cells * size_of::<T>() as f64, order as f64);
     read.time(&[2.0 * bytes], 0.0, 2.0 * costs.read, || x.moments(cx, &plain, Order::Diagonal));
     for width in [costs.least_block, costs.block, 24] {
         let (q, b) = (scrambled(order, width), width as f64);
@@ -85,10 +84,12 @@ fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, noi
         true => x.gram(cx, &reading).map(drop),
         false => x.moments(cx, &plain, Order::Full).map(drop),
     });
-    if let Some(cost) = x.noisy_gram_cost(cx, &reading) {
+    if let Some(cost) = costs.quantized_gram {
+        let [reading, plain] =
+            [reading, plain].map(|reading| Reading { quantized: Some(Dither::default()), ..reading });
         noisy.time(&[cells * m, cells, cells * f64::from(n < p), bytes], costs.read, cost, || match n < p {
-            true => x.noisy_gram(cx, &reading).map(drop),
-            false => x.noisy_moments(cx, &plain, 0).map(drop),
+            true => x.gram(cx, &reading).map(drop),
+            false => x.moments(cx, &plain, Order::Full).map(drop),
         });
     }
 }

@@ -43,7 +43,7 @@ pub use linalg::{cholesky, invert_triangle};
 pub use model::*;
 pub use ndarray;
 pub use pass::{
-    Affine, Block, Centre, Costs, Moments, Noise, Operator, Order, Output, Quadratic, Reading, Scatter,
-    Transform,
+    Affine, Block, BlockSource, Centre, Centring, Costs, Dither, Facts, Gram, Moments, Noise, Operator,
+    Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks, Scatter, Support, Transform,
 };
 pub use solver::{Options, Solver, flip_signs};

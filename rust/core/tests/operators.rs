@@ -19,8 +19,8 @@ fn assert_close(found: ArrayView2<f64>, wanted: ArrayView2<f64>, precision: Prec
 }
 
 fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
-    let (precision, mean) = (op.precision(), x.mean_axis(Axis(0)).unwrap());
-    let (centred, plain) = (x - &mean, Reading::plain(op.precision()));
+    let (precision, mean) = (op.facts().precision, x.mean_axis(Axis(0)).unwrap());
+    let (centred, plain) = (x - &mean, Reading::plain(op.facts().precision));
     for order in [Order::Diagonal, Order::Full] {
         let (moments, scatter) = (op.moments(cx, &plain, order).unwrap(), centred.t().dot(&centred));
         assert_close(
@@ -42,20 +42,25 @@ fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
     assert_eq!(op.extent(cx).unwrap(), [bound(f64::INFINITY, f64::min), bound(f64::NEG_INFINITY, f64::max)]);
 
     let scale = Array1::from_shape_fn(x.ncols(), |j| 0.5 + (j % 3) as f64);
-    let (origin, zeros) = (mean.round(), Array1::zeros(x.ncols()));
+    let origin = mean.round();
+    let transposable = op.costs(cx, &plain).transposable;
     let readings = [
-        (None, None, x.clone()),
-        (Some(Centre { origin: zeros, offset: mean.clone() }), None, centred.clone()),
-        (Some(Centre { offset: (&mean - &origin) * &scale, origin }), Some(scale.clone()), &centred * &scale),
+        (Centring::None, None, x.clone()),
+        (Centring::Implicit(mean.clone().into()), None, centred.clone()),
+        (
+            Centring::Explicit(Centre { offset: (&mean - &origin) * &scale, origin }),
+            Some(scale.clone()),
+            &centred * &scale,
+        ),
     ];
-    for (centre, scale, matrix) in readings {
-        for transposed in [false, true] {
-            let reading = Reading { centre: centre.clone(), scale: scale.clone(), transposed, precision };
+    for (centring, scale, matrix) in readings {
+        for transposed in [false, true].into_iter().filter(|&transposed| !transposed || transposable) {
+            let reading = Reading { centring: centring.clone(), scale: scale.clone(), transposed, ..plain };
             let a = if transposed { matrix.t() } else { matrix.view() };
             let q = sample(a.ncols(), 9).mapv(f64::cos);
             let image = a.dot(&q);
             assert_close(op.times(cx, &reading, q.view()).unwrap().view(), image.view(), precision);
-            for precision in [precision, op.least_precision()] {
+            for precision in [precision, op.facts().least_precision] {
                 let found = op.normal(cx, &Reading { precision, ..reading.clone() }, &q).unwrap();
                 assert_close(found.view(), a.t().dot(&image).view(), precision);
             }
@@ -63,7 +68,9 @@ fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
             assert_close(r.t().dot(&r).view(), image.t().dot(&image).view(), Precision::Double);
             if a.ncols() <= 300 {
                 let (gram, r) = (a.t().dot(&a), op.factor(cx, &reading.in_double(), None).unwrap());
-                assert_close(op.gram(cx, &reading).unwrap().view(), gram.view(), precision);
+                if transposable {
+                    assert_close(op.gram(cx, &reading).unwrap().matrix.view(), gram.view(), precision);
+                }
                 assert_close(r.t().dot(&r).view(), gram.view(), Precision::Double);
             }
         }
@@ -119,16 +126,29 @@ fn sparse_by_rows_and_by_columns() {
 }
 
 #[test]
-fn noisy_moments_stay_within_their_stated_noise() {
+fn blocks_of_rows() {
+    cases(|cx, x| {
+        let blocks = x.axis_chunks_iter(Axis(0), x.nrows().div_ceil(3)).map(Dense::from).collect::<Vec<_>>();
+        conforms(cx, &RowBlocks::of(&blocks).unwrap(), x);
+    });
+}
+
+fn quantized() -> Reading {
+    Reading { quantized: Some(Dither::default()), ..Reading::plain(Precision::Single) }
+}
+
+#[test]
+fn quantized_moments_stay_within_their_stated_noise() {
     let x = Array2::from_shape_fn((3001, 1100), |(i, j)| {
         ((i * 1100 + j) as f64).powi(2).sin() as f32 * (1 + j % 5) as f32
     });
     for (_, simd) in InstructionSet::available() {
         let (cx, dense) = (&Context::new(2, simd, None), Dense::from(x.view()));
-        let Some((noisy, noise)) = dense.noisy_moments(cx, &Reading::plain(Precision::Single), 0).unwrap()
-        else {
+        if dense.costs(cx, &quantized()).quantized_gram.is_none() {
             continue;
-        };
+        }
+        let noisy = dense.moments(cx, &quantized(), Order::Full).unwrap();
+        let noise = noisy.noise;
         let exact = dense.moments(cx, &Reading::plain(Precision::Double), Order::Full).unwrap();
         let (Scatter::Full(noisy), Scatter::Full(exact)) = (noisy.scatter, exact.scatter) else {
             panic!("both are full")
@@ -146,13 +166,16 @@ fn noisy_moments_stay_within_their_stated_noise() {
 }
 
 #[test]
-fn noisy_products_leave_whole_numbers_exact() {
+fn quantized_products_leave_whole_numbers_exact() {
     // The largest values are near the end of 16 bits, where a float32 sum has few bits left for a dither.
     let x =
         Array2::from_shape_fn((700, 20), |(i, j)| if i == 35 * j { 32_000.0 } else { ((i * j) % 7) as f32 });
     for (_, simd) in InstructionSet::available() {
-        let (cx, plain) = (&Context::new(2, simd, None), Reading::plain(Precision::Single));
-        let Some((gram, noise)) = Dense::from(x.view()).noisy_gram(cx, &plain).unwrap() else { continue };
+        let (cx, dense) = (&Context::new(2, simd, None), Dense::from(x.view()));
+        if dense.costs(cx, &quantized()).quantized_gram.is_none() {
+            continue;
+        }
+        let Gram { matrix: gram, noise } = dense.gram(cx, &quantized()).unwrap();
         let x = x.mapv(f64::from);
         assert_eq!(noise, Noise::default());
         assert!(gram.iter().zip(&x.t().dot(&x)).all(|(found, exact)| (found - exact).abs() <= 3e-7 * exact));

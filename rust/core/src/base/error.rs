@@ -40,6 +40,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The same error about a block whose first row has this number in the whole.
+    pub fn below_row(self, first_row: usize) -> Self {
+        match self {
+            Self::NotFinite { row, column, value } => Self::NotFinite { row: first_row + row, column, value },
+            other => other,
+        }
+    }
+
     /// Finite input gave a result that is not finite.
     pub(crate) fn overflow<T>() -> Self {
         let bits = 8 * size_of::<T>();

@@ -23,7 +23,13 @@ pub fn gram([rows, order]: [usize; 2], size: usize) -> f64 {
 
 impl Costs {
     /// The costs of the host's passes over a dense matrix X of this shape and type.
-    pub fn dense(shape: [usize; 2], element: Element, reading: &Reading) -> Self {
+    pub fn dense(
+        cx: &Context,
+        shape: [usize; 2],
+        element: Element,
+        row_major: bool,
+        reading: &Reading,
+    ) -> Self {
         let (cells, size) = (shape[0] as f64 * shape[1] as f64, reading.precision.size());
         // Bytes go through the 16-bit products unrounded.
         let speed_up = if element.size() == 1 && !reading.transposed { 3.0 } else { 1.0 };
@@ -31,18 +37,24 @@ impl Costs {
             read: READ * cells * (element.size() + size) as f64 / 2.0,
             vector: NORMAL * cells * size as f64,
             gram: gram(reading.shape(shape), size) / speed_up,
+            quantized_gram: quantized_gram(
+                cx,
+                reading.shape(shape),
+                element,
+                row_major != reading.transposed,
+            ),
             block: LINE / size,
             least_block: LINE / size,
             gram_limit: GRAM_LIMIT,
             transposable: true,
         }
     }
+}
 
-    /// The arithmetic of the host's noisy Gram pass over a dense matrix A, if it has one.
-    pub fn noisy_gram(cx: &Context, shape: [usize; 2], element: Element, row_major: bool) -> Option<f64> {
-        let [rows, order] = shape.map(|len| len as f64);
-        let each =
-            NOISY[0] * order + NOISY[1] + NOISY[2] * f64::from(!row_major) + NOISY[3] * element.size() as f64;
-        Pairs::on(cx.simd).map(|_| rows * order * each)
-    }
+/// The arithmetic of the host's quantized Gram pass over a dense matrix A, if it has one.
+fn quantized_gram(cx: &Context, shape: [usize; 2], element: Element, row_major: bool) -> Option<f64> {
+    let [rows, order] = shape.map(|len| len as f64);
+    let each =
+        NOISY[0] * order + NOISY[1] + NOISY[2] * f64::from(!row_major) + NOISY[3] * element.size() as f64;
+    Pairs::on(cx.simd).map(|_| rows * order * each)
 }

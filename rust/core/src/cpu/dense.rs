@@ -10,15 +10,15 @@ use super::normal::{can_follow_rows, normal};
 use super::project::apply;
 use super::sums::column_sums;
 use super::{passes, product, residual};
-use crate::base::{Context, Element, Error, Precision, Result};
+use crate::base::{Context, Error, Precision, Result};
 use crate::data::Dense;
 use crate::kernel::int16::{Pairs, note};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 use crate::linalg::Cpu;
 use crate::pass::{
-    Affine, Costs, Moments, Noise, Operator, Order, Quadratic, Reading, Scatter, provisional_origin,
-    transform_in_either_float,
+    Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading, Scatter,
+    provisional_origin, transform_in_either_float,
 };
 
 /// Evaluates `$body` with `$loader` bound to a loader of the reading's precision.
@@ -37,6 +37,11 @@ macro_rules! in_precision {
     };
 }
 
+/// The 16-bit products, if the reading allows them and this CPU has them.
+fn quantizer(cx: &Context, reading: &Reading) -> Option<AsPairs> {
+    Some(AsPairs { first_row: reading.quantized?.first_row, pairs: Pairs::on(cx.simd)?, bytes: false })
+}
+
 impl Dense<'_> {
     fn moments_about(
         &self,
@@ -52,7 +57,7 @@ impl Dense<'_> {
             (false, Precision::Single) => origin.mapv(|point| f64::from(point as f32)),
             (false, Precision::Double) => origin,
         };
-        let mut shifted = Reading { centre: Some(origin.clone().into()), ..reading.clone() };
+        let mut shifted = reading.centred(Centring::about(origin.clone()));
         // The error in the means is a direction of its own, which only many rows average away.
         if order == Order::Diagonal && self.dim()[0] < 4 * self.dim()[1] {
             shifted.precision = Precision::Double;
@@ -89,18 +94,23 @@ impl Dense<'_> {
         Ok((products.sums.row(note::SUM).to_owned(), Scatter::Full(products.matrix)))
     }
 
-    fn noisy_products(
-        &self,
-        cx: &Context,
-        reading: &Reading,
-        pairs: Pairs,
-        first_row: usize,
-    ) -> Result<Products> {
-        gram(
-            cx,
-            &Loader::new(cx, Source::Dense(*self), reading)?,
-            &AsPairs { pairs, bytes: false, first_row },
-        )
+    fn quantized_products(&self, cx: &Context, reading: &Reading, multiplier: &AsPairs) -> Result<Products> {
+        gram(cx, &Loader::new(cx, Source::Dense(*self), reading)?, multiplier)
+    }
+
+    fn quantized_moments(&self, cx: &Context, reading: &Reading, multiplier: &AsPairs) -> Result<Moments> {
+        let (n, scale) = (self.dim()[0], reading.scale.as_ref());
+        let origin = reading
+            .centre()
+            .map_or_else(|| provisional_origin(*self), |centre| Ok(centre.in_units(scale)))?;
+        Moments::settled(origin, scale, |origin| {
+            let shifted = reading.centred(Centring::about(origin.clone()));
+            let Products { matrix, sums, noise } = self.quantized_products(cx, &shifted, multiplier)?;
+            let mut moments =
+                Moments::from_sums(n, origin, sums.row(note::ROUNDED_SUM).to_owned(), Scatter::Full(matrix));
+            moments.centre.offset = &sums.row(note::SUM) / n as f64;
+            Ok(Moments { noise, ..moments })
+        })
     }
 
     /// Writes the image of each row, and says whether all of it is finite.
@@ -129,20 +139,16 @@ impl Operator for Dense<'_> {
         &Cpu
     }
 
-    fn shape(&self) -> [usize; 2] {
-        self.dim()
-    }
-
-    fn element(&self) -> Element {
-        self.stored()
+    fn facts(&self) -> Facts<'_> {
+        Facts::dense(self.dim(), self.stored())
     }
 
     fn sample(&self, count: usize, transposed: bool) -> Option<Dense<'_>> {
         if transposed { self.t().thinned(count).map(Dense::t) } else { self.thinned(count) }
     }
 
-    fn costs(&self, reading: &Reading) -> Costs {
-        let mut costs = Costs::dense(self.dim(), self.stored(), reading);
+    fn costs(&self, cx: &Context, reading: &Reading) -> Costs {
+        let mut costs = Costs::dense(cx, self.dim(), self.stored(), self.is_row_major(), reading);
         // The cells between those of a strided view are fetched too, up to a cache line.
         let step = self.strides()[usize::from(self.is_row_major())].unsigned_abs().min(LINE);
         costs.read *= (step / self.stored().size()).max(1) as f64;
@@ -154,6 +160,9 @@ impl Operator for Dense<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        if let Some(multiplier) = quantizer(cx, reading).filter(|_| order == Order::Full) {
+            return self.quantized_moments(cx, reading, &multiplier);
+        }
         let pass = |origin| self.moments_about(cx, reading, order, origin);
         // Of few rows, reading those for a median would be much of the work.
         let origin = match order == Order::Diagonal && Moments::suits_any_origin(self.dim()[0]) {
@@ -163,58 +172,16 @@ impl Operator for Dense<'_> {
         Moments::settled(origin, reading.scale.as_ref(), pass)
     }
 
-    fn noisy_moments(
-        &self,
-        cx: &Context,
-        reading: &Reading,
-        first_row: usize,
-    ) -> Result<Option<(Moments, Noise)>> {
-        let Some(pairs) = Pairs::on(cx.simd) else { return Ok(None) };
-        let (n, scale, mut noise) = (self.dim()[0], reading.scale.as_ref(), Noise::default());
-        let hint = reading.centre.as_ref().map(|centre| centre.in_units(scale));
-        let moments =
-            Moments::settled(hint.map_or_else(|| provisional_origin(*self), Ok)?, scale, |origin| {
-                let products = self.noisy_products(
-                    cx,
-                    &Reading { centre: Some(origin.clone().into()), ..reading.clone() },
-                    pairs,
-                    first_row,
-                )?;
-                noise = products.noise;
-                let Products { matrix, sums, .. } = products;
-                let mut moments = Moments::from_sums(
-                    n,
-                    origin,
-                    sums.row(note::ROUNDED_SUM).to_owned(),
-                    Scatter::Full(matrix),
-                );
-                moments.centre.offset = &sums.row(note::SUM) / n as f64;
-                Ok(moments)
-            })?;
-        Ok(Some((moments, noise)))
-    }
-
-    fn noisy_gram(&self, cx: &Context, reading: &Reading) -> Result<Option<(Array2<f64>, Noise)>> {
-        let products =
-            Pairs::on(cx.simd).map(|pairs| self.noisy_products(cx, reading, pairs, 0)).transpose()?;
-        Ok(products.map(|products| (products.matrix, products.noise)))
-    }
-
-    fn noisy_gram_cost(&self, cx: &Context, reading: &Reading) -> Option<f64> {
-        Costs::noisy_gram(
-            cx,
-            reading.shape(self.dim()),
-            self.stored(),
-            self.is_row_major() != reading.transposed,
-        )
-    }
-
     fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
         passes::extent(cx, &Loader::new(cx, Source::Dense(*self), &Reading::plain(Precision::Double))?)
     }
 
-    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
-        in_precision!(cx, Source::Dense(*self), reading, a => Ok(exact_gram(cx, a)?.matrix))
+    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        let Products { matrix, noise, .. } = match quantizer(cx, reading) {
+            Some(multiplier) => self.quantized_products(cx, reading, &multiplier)?,
+            None => in_precision!(cx, Source::Dense(*self), reading, a => exact_gram(cx, a)?),
+        };
+        Ok(Gram { matrix, noise })
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
@@ -226,13 +193,15 @@ impl Operator for Dense<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
-        // A mean without an origin is small enough to subtract afterwards, which spares the tiles a copy.
-        let mut reading = reading.clone();
-        let small = reading
-            .centre
-            .take_if(|centre| reading.scale.is_none() && centre.origin.iter().all(|&point| point == 0.0));
-        let lacking = small.map(|centre| (Axis(usize::from(!reading.transposed)), -centre.offset));
-        in_precision!(cx, Source::Dense(*self), &reading, a => normal(cx, a, q.view(), lacking))
+        // Subtracting the mean afterwards spares the tiles a copy.
+        let (reading, lacking) = match (&reading.centring, &reading.scale) {
+            (Centring::Implicit(centre), None) => {
+                let axis = Axis(usize::from(!reading.transposed));
+                (&reading.centred(Centring::None), Some((axis, -centre.in_units(None))))
+            }
+            _ => (reading, None),
+        };
+        in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), lacking))
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {

@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, Axis, s};
 use crate::base::Precision;
 use crate::data::Dense;
 use crate::kernel::tile::LINE;
-use crate::pass::{Affine, Centre, Reading, Scatter};
+use crate::pass::{Affine, Centre, Centring, Reading, Scatter};
 
 /// Fewer rows do not repay the preparation.
 const MIN_ROWS: usize = 4096;
@@ -40,7 +40,7 @@ impl<'a> Folded<'a> {
             offset: self.repeat(&centre.offset),
         };
         Reading {
-            centre: reading.centre.as_ref().map(repeat),
+            centring: reading.centre().map(repeat).map_or(Centring::None, Centring::Explicit),
             scale: reading.scale.as_ref().map(|scale| self.repeat(scale)),
             ..*reading
         }

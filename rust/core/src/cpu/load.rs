@@ -66,7 +66,7 @@ impl<'a, T: Real> Loader<'a, T> {
                 true => Shifting::BeforeNarrowing(Shift::new(reading, shape[1])?),
                 false => Shifting::Own(Shift::new(reading, shape[1])?),
             },
-            bare: reading.scale.is_none() && reading.centre.is_none(),
+            bare: reading.scale.is_none() && reading.centre().is_none(),
             lines_cross_features: by_rows,
             simd: cx.simd,
             row_major: by_rows != reading.transposed,

@@ -50,7 +50,7 @@ impl<T: Real> Shift<T> {
         let scale = scale.as_ref().and_then(|scale| scale.as_slice());
         let constant = |value| Ok(Term::constant(value, columns));
         let gain = scale.map_or_else(|| constant(1.0), |scale| Term::of(scale.iter().copied()))?;
-        let Some(centre) = &reading.centre else { return Ok(Self([constant(0.0)?, gain, constant(0.0)?])) };
+        let Some(centre) = reading.centre() else { return Ok(Self([constant(0.0)?, gain, constant(0.0)?])) };
         let [points, offsets] = [&centre.origin, &centre.offset].map(|term| term.as_standard_layout());
         let [points, offsets] = [&points, &offsets].map(|term| term.as_slice().expect("it is contiguous"));
         assert!(

@@ -11,7 +11,9 @@ use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, GpuTransform, Writer, residual};
 use crate::base::{Context, Element, Event, Precision, Result, chunks, split};
 use crate::data::Dense;
-use crate::pass::{Affine, Costs, Moments, Operator, Order, Quadratic, Reading, provisional_origin};
+use crate::pass::{
+    Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading, provisional_origin,
+};
 
 /// The bytes that are uploaded while the GPU works on those before.
 const SLAB_BYTES: usize = 256 << 20;
@@ -177,19 +179,16 @@ impl Operator for GpuDense<'_> {
         &self.gpu
     }
 
-    fn shape(&self) -> [usize; 2] {
-        self.shape
+    fn facts(&self) -> Facts<'_> {
+        let truncation = if self.gpu.fuses_shape(self.shape) { TRUNCATION } else { 0.0 };
+        Facts { truncation, ..Facts::dense(self.shape, self.element) }
     }
 
-    fn element(&self) -> Element {
-        self.element
+    fn sample(&self, _: usize, _: bool) -> Option<Dense<'_>> {
+        None
     }
 
-    fn truncation(&self) -> f64 {
-        if self.gpu.fuses_shape(self.shape) { TRUNCATION } else { 0.0 }
-    }
-
-    fn costs(&self, reading: &Reading) -> Costs {
+    fn costs(&self, _: &Context, reading: &Reading) -> Costs {
         let bytes = self.shape[0] as f64 * self.shape[1] as f64 * self.element.size() as f64;
         let rate =
             if matches!(self.place, Place::Streamed(_)) { BUS_RATE } else { self.gpu.device.byte_rate };
@@ -203,7 +202,7 @@ impl Operator for GpuDense<'_> {
             if precision == Precision::Single {
                 origin.mapv_inplace(|point| f64::from(point as f32));
             }
-            let shifted = Reading { centre: Some(origin.clone().into()), precision, ..reading.clone() };
+            let shifted = Reading { precision, ..reading.centred(Centring::about(origin.clone())) };
             let (sums, scatter) = Pass::new(cx, self, &shifted)?.sums(order)?;
             Ok(Moments::from_sums(self.shape[0], origin, sums, scatter))
         })
@@ -213,8 +212,8 @@ impl Operator for GpuDense<'_> {
         extent(cx, self)
     }
 
-    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
-        Pass::new(cx, self, reading)?.gram(None)
+    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        Pass::new(cx, self, reading)?.gram(None).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Matrix> {

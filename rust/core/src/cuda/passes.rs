@@ -46,7 +46,7 @@ impl ShiftCache {
             vector.as_slice().map_or_else(copy, |values| bytemuck::cast_slice(values).into())
         }
         fn terms(reading: &Reading) -> impl PartialEq {
-            let centre = reading.centre.as_ref().map(|centre| [&centre.origin, &centre.offset].map(bytes));
+            let centre = reading.centre().map(|centre| [&centre.origin, &centre.offset].map(bytes));
             (reading.precision, centre, reading.scale.as_ref().map(bytes))
         }
         let mut last = self.0.borrow_mut();
@@ -66,7 +66,7 @@ fn shift_table<T: Real>(reading: &Reading, columns: usize) -> Result<Array2<T>> 
     let mut table = zeros::<T>(columns, 4)?;
     for (j, shift) in table.as_slice_mut().expect("it is row-major").chunks_exact_mut(4).enumerate() {
         let scale = reading.scale.as_ref().map_or(1.0, |scale| scale[j]);
-        let (point, offset) = reading.centre.as_ref().map_or((0.0, 0.0), |c| (c.origin[j], c.offset[j]));
+        let (point, offset) = reading.centre().map_or((0.0, 0.0), |c| (c.origin[j], c.offset[j]));
         let origin = T::of(point);
         shift[..3].copy_from_slice(&[origin, T::of(scale), T::of((origin.widen() - point) * scale - offset)]);
     }
@@ -87,6 +87,7 @@ impl Gpu {
         Costs {
             read: read + ROUND_TRIPS,
             vector: 2.0 * product,
+            quantized_gram: None,
             gram: product * (order as f64 / 2.0 + 64.0) + GRAM_CELL * (order as f64).powi(2),
             block: BLOCK,
             least_block: BLOCK,

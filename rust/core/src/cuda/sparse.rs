@@ -13,8 +13,9 @@ use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, GpuTransform, Seen, Writer, residual};
 use crate::base::{Context, Element, Event, Precision, Result, chunks, zeros};
 use crate::cpu::{PreparedSparse, less_pivot};
+use crate::data::Dense;
 use crate::data::Sparse;
-use crate::pass::{Affine, Costs, Moments, Operator, Order, Quadratic, Reading};
+use crate::pass::{Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading};
 
 /// The bytes that a product with a block moves for each entry and vector, most of them from the cache.
 const BYTES_PER_TERM: f64 = 8.0;
@@ -78,11 +79,11 @@ struct Centred<'a> {
 impl<'a> Centred<'a> {
     fn new(stored: &'a Stored, reading: &Reading) -> Result<Self> {
         let (gpu, [n, p], reading) = (&*stored.gpu, stored.shape, stored.reading(reading));
-        let mean = reading.centre.as_ref().map(|centre| {
+        let mean = reading.centre().map(|centre| {
             let mean = centre.scaled(reading.scale.as_ref());
             Ok([gpu.put_slice(&mean.to_vec(), Element::F64)?, gpu.put_slice(&vec![1f64; n], Element::F64)?])
         });
-        let scaling = Reading { centre: None, ..reading.clone() };
+        let scaling = reading.centred(Centring::None);
         let scale = reading.scale.as_ref().map(|_| stored.shifts.get(gpu, &scaling, p));
         Ok(Self { stored, scale: scale.transpose()?, mean: mean.transpose()? })
     }
@@ -134,7 +135,7 @@ impl<'a> GpuSparse<'a> {
         sides[usize::from(!matrix.lines_are_rows)] = Csr::upload(&self.gpu, matrix)?.into();
         let (shifts, gpu) = (ShiftCache::default(), self.gpu.clone());
         let stored = Rc::new(Stored { sides, shape: matrix.dim(), pivot: pivot.cloned(), shifts, gpu });
-        self.kept.replace(host.support().is_none().then(|| stored.clone()));
+        self.kept.replace(host.facts().support.is_none().then(|| stored.clone()));
         Ok(GpuSparseOperator { host, stored })
     }
 
@@ -199,28 +200,16 @@ impl Operator for GpuSparseOperator<'_> {
         &self.stored.gpu
     }
 
-    fn shape(&self) -> [usize; 2] {
-        self.host.shape()
+    fn facts(&self) -> Facts<'_> {
+        Facts { least_precision: Precision::Double, ..self.host.facts() }
     }
 
-    fn element(&self) -> Element {
-        self.host.element()
+    fn sample(&self, _: usize, _: bool) -> Option<Dense<'_>> {
+        None
     }
 
-    fn precision(&self) -> Precision {
-        Precision::Double
-    }
-
-    fn longest_sum(&self) -> usize {
-        self.host.longest_sum()
-    }
-
-    fn support(&self) -> Option<(&[usize], usize)> {
-        self.host.support()
-    }
-
-    fn costs(&self, reading: &Reading) -> Costs {
-        let (gpu, [n, p], entries) = (self.backend(), self.shape(), self.host.stored().0.entries());
+    fn costs(&self, _: &Context, reading: &Reading) -> Costs {
+        let (gpu, [n, p], entries) = (self.backend(), self.facts().shape, self.host.stored().0.entries());
         let byte = gpu.device.byte_rate.recip();
         let dense = gpu.costs(reading.shape([n, p]), Precision::Double, 24.0 * entries as f64 * byte);
         Costs {
@@ -235,8 +224,8 @@ impl Operator for GpuSparseOperator<'_> {
         let mut moments = self.host.moments(cx, reading, Order::Diagonal)?;
         if order == Order::Full {
             // Dense slabs can be centred exactly.
-            let centred = Reading { centre: Some(moments.centre.clone()), ..reading.clone() };
-            moments.scatter = crate::pass::Scatter::Full(self.gram(cx, &centred)?);
+            let centred = reading.centred(Centring::Explicit(moments.centre.clone()));
+            moments.scatter = crate::pass::Scatter::Full(self.gram(cx, &centred)?.matrix);
         }
         Ok(moments)
     }
@@ -245,8 +234,8 @@ impl Operator for GpuSparseOperator<'_> {
         self.host.extent(cx)
     }
 
-    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
-        self.pass(cx, reading)?.gram(None)
+    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        self.pass(cx, reading)?.gram(None).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Matrix> {
@@ -255,7 +244,7 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Matrix) -> Result<Matrix> {
-        let (a, rows) = (Centred::new(&self.stored, reading)?, reading.shape(self.shape())[0]);
+        let (a, rows) = (Centred::new(&self.stored, reading)?, reading.shape(self.facts().shape)[0]);
         cx.begin_pass(rows);
         let image = a.times(!reading.transposed, a.times(reading.transposed, q.view())?.view())?;
         cx.advance(rows)?;

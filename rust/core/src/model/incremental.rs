@@ -34,7 +34,7 @@ impl Summary {
     fn of(cx: &Context, op: &impl Operator, solver: Solver) -> Result<Self> {
         // glibc keeps twice the largest block that was freed, so this also lets the next batch reuse this
         // one's scratch matrices. Faulting them in again doubled the time of a batch.
-        ensure_room((4 * op.shape()[1].pow(2)).min(LARGEST_KEPT_BLOCK))?;
+        ensure_room((4 * op.facts().shape[1].pow(2)).min(LARGEST_KEPT_BLOCK))?;
         let (reading, full) = (Reading::plain(Precision::Double), solver == Solver::Full);
         let mut moments = op.moments(cx, &reading, if full { Order::Diagonal } else { Order::Full })?;
         if full {
@@ -45,13 +45,13 @@ impl Summary {
             check_values(cx, op)?;
         }
         let spread = Zip::from(&norms).and(&moments.centre.offset).map_collect(|a, b| a.max(b.abs()));
-        let centred = Reading { centre: Some(moments.centre.clone()), ..reading };
+        let centred = reading.centred(crate::pass::Centring::Explicit(moments.centre.clone()));
         Ok(Self { factor: full.then(|| op.factor(cx, &centred, None)).transpose()?, moments, spread })
     }
 
     /// On an error nothing has changed.
     fn merge(&mut self, cx: &Context, other: &Self) -> Result<()> {
-        let [m, n] = [&*self, other].map(|summary| summary.moments.count as f64);
+        let [m, n] = [&*self, other].map(|summary| summary.moments.rows as f64);
         let gap = self.moments.gap_to(&other.moments, None) * (m * n / (m + n)).sqrt();
         if let (Some(ours), Some(theirs)) = (&self.factor, &other.factor) {
             self.factor =
@@ -67,7 +67,7 @@ impl Summary {
 
     fn solve(self, cx: &Context, params: &PcaParams, element: Element) -> Result<Pca> {
         let Self { mut moments, factor, spread } = self;
-        let (n, p, widest) = (moments.count, spread.len(), spread.fold(0.0, |a, &b| b.max(a)));
+        let (n, p, widest) = (moments.rows, spread.len(), spread.fold(0.0, |a, &b| b.max(a)));
         let vanishes = |&spread: &f64| 0.0 < spread && spread < LEAST_SPREAD;
         require!(
             !if params.scale { spread.iter().any(vanishes) } else { vanishes(&widest) },
@@ -149,7 +149,7 @@ impl Accumulator {
 
     /// The rows and the features seen.
     pub fn shape(&self) -> [usize; 2] {
-        let summarized = self.summary.as_ref().map_or(0, |summary| summary.moments.count);
+        let summarized = self.summary.as_ref().map_or(0, |summary| summary.moments.rows);
         [summarized + self.waiting.nrows(), self.waiting.ncols()]
     }
 
@@ -164,9 +164,9 @@ impl Accumulator {
 
     /// Takes in the rows of any operator, at a cost of at least p × p.
     pub fn add(&mut self, cx: &Context, op: &impl Operator) -> Result<()> {
-        self.admit_batch(op.shape())?;
+        self.admit_batch(op.facts().shape)?;
         self.absorb(cx, Cow::Owned(Summary::of(cx, op, self.solver)?))?;
-        self.record(op.element());
+        self.record(op.facts().element);
         Ok(())
     }
 

@@ -19,17 +19,17 @@ pub use truncated_svd::TruncatedSvd;
 use ndarray::{Array2, Axis};
 
 use crate::base::{Result, zeros};
-use crate::pass::Operator;
+use crate::pass::{Operator, Support};
 
 /// The shape of the user's matrix, with any empty columns that the operator leaves out.
 fn whole_shape(op: &impl Operator) -> [usize; 2] {
-    let [n, p] = op.shape();
-    [n, op.support().map_or(p, |(_, width)| width)]
+    let [n, p] = op.facts().shape;
+    [n, op.facts().support.map_or(p, |support| support.width)]
 }
 
 /// Puts back the columns that an operator leaves out, filled with `fill`.
-fn spread(support: Option<(&[usize], usize)>, matrix: Array2<f64>, fill: f64) -> Result<Array2<f64>> {
-    let Some((kept, width)) = support else { return Ok(matrix) };
+fn spread(support: Option<Support>, matrix: Array2<f64>, fill: f64) -> Result<Array2<f64>> {
+    let Some(Support { columns: kept, width }) = support else { return Ok(matrix) };
     let mut whole = zeros(matrix.nrows(), width)?;
     if fill != 0.0 {
         whole.fill(fill);

@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::{Projection, Rank, spread, whole_shape};
 use crate::base::{Context, Result};
-use crate::pass::Operator;
+use crate::pass::{Operator, Support};
 use crate::solver::{Decomposition, Goal, Options, Solver, decompose};
 
 /// What to fit.
@@ -58,17 +58,19 @@ impl Pca {
     pub fn fit(cx: &Context, op: &impl Operator, params: &PcaParams) -> Result<Self> {
         let found = decompose(cx, op, params.goal(whole_shape(op))?, &params.options)?;
         let reading = found.survey.reading.in_double();
-        Self::from_decomposition(found, params.rank, op.support(), |axes| op.residual(cx, &reading, axes))
+        Self::from_decomposition(found, params.rank, op.facts().support, |axes| {
+            op.residual(cx, &reading, axes)
+        })
     }
 
     /// `residual` measures what some axes leave of the data, where the solver could not tell.
     pub(super) fn from_decomposition(
         Decomposition { survey, spectrum, discarded, solver }: Decomposition,
         rank: Rank,
-        support: Option<(&[usize], usize)>,
+        support: Option<Support>,
         residual: impl FnOnce(ArrayView2<f64>) -> Result<f64>,
     ) -> Result<Self> {
-        let (n, p) = (survey.moments.count, support.map_or(spectrum.axes.ncols(), |(_, width)| width));
+        let (n, p) = (survey.moments.rows, support.map_or(spectrum.axes.ncols(), |support| support.width));
         let (values, total, degrees) = (spectrum.singular.pow2(), survey.scatter(), (n - 1).max(1) as f64);
         let ratios = values.mapv(|value| if total > 0.0 { (value / total).min(1.0) } else { 0.0 });
         let k = rank.resolve(ratios.view(), n);

@@ -4,7 +4,7 @@ use ndarray::Array1;
 
 use crate::base::{Result, require};
 use crate::data::Dense;
-use crate::pass::{Affine, Centre, Reading};
+use crate::pass::{Affine, Centring, Reading};
 
 /// `scores = ((X - mean) / scale) componentsᵀ / whitening`.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl<'a> Projection<'a> {
     pub fn forward(self) -> Affine<'a> {
         let plain = Reading::plain(self.components.stored().precision());
         let reading = Reading {
-            centre: self.mean.map(Centre::from),
+            centring: self.mean.map_or(Centring::None, Centring::about),
             scale: self.scale.map(|scale| scale.recip()),
             ..plain
         };

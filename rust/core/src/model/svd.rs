@@ -36,7 +36,7 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
     };
     let Decomposition { survey, mut spectrum, .. } = decompose(cx, op, goal, options)?;
     let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
-    let limit = SLACK * op.element().precision().epsilon().max(1e-15) * spectrum.singular[0];
+    let limit = SLACK * op.facts().element.precision().epsilon().max(1e-15) * spectrum.singular[0];
     let is_off = |&((i, j), cell): &((usize, usize), &f64)| {
         (cell - if i == j { spectrum.singular[i] } else { 0.0 }).abs() > limit
     };
@@ -51,7 +51,7 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
         spectrum.singular.slice_mut(s![first..]).assign(&turn.s);
         spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey)?;
     }
-    Ok(Svd { u, s: spectrum.singular * survey.unit, vt: spread(op.support(), spectrum.axes, 0.0)? })
+    Ok(Svd { u, s: spectrum.singular * survey.unit, vt: spread(op.facts().support, spectrum.axes, 0.0)? })
 }
 
 /// The coefficients that minimise `‖X w - y‖² + α ‖w‖²`, one column for each α. α = 0 gives the
@@ -62,7 +62,7 @@ pub fn ridge(
     y: ArrayView1<f64>,
     alphas: ArrayView1<f64>,
 ) -> Result<Array2<f64>> {
-    let rows = op.shape()[0];
+    let rows = op.facts().shape[0];
     require!(y.len() == rows, "y has {} values, but X has {rows} rows", y.len());
     for (row, value) in y.iter().enumerate() {
         require!(

@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, Axis, s};
 use super::{Projection, Rank, spread, whole_shape};
 use crate::base::{Context, Result};
 use crate::linalg::{Backend, Cpu};
-use crate::pass::{Operator, Reading, Scatter};
+use crate::pass::{Centring, Operator, Scatter};
 use crate::solver::{Decomposition, Goal, Options, Solver, Want, decompose};
 
 /// A variance below this share of its column's mean square has lost too much to the subtraction.
@@ -35,17 +35,17 @@ impl TruncatedSvd {
             let (scatters, total) = (score_scatters(cx, op, &found)?, found.survey.scatter());
             let ratios = scatters.mapv(|scatter| if total > 0.0 { (scatter / total).min(1.0) } else { 0.0 });
             // Beside a huge mean the variance is lost in the sum of the values, so a solver can stop short.
-            let (count, most) = (ratios.len(), op.shape()[0].min(op.shape()[1]));
+            let (count, most) = (ratios.len(), op.facts().shape[0].min(op.facts().shape[1]));
             let short = matches!(rank, Rank::Fraction(share) if total > 0.0 && ratios.sum() <= share);
             if !(short && count < most && found.spectrum.singular[count - 1] > 0.0) {
                 break (found, scatters, ratios);
             }
             want = Want::Count((2 * count + 8).min(most));
         };
-        let n = survey.moments.count;
+        let n = survey.moments.rows;
         let k = rank.resolve(ratios.view(), n);
         Ok(Self {
-            components: spread(op.support(), spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
+            components: spread(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
             singular_values: spectrum.singular.slice_move(s![..k]) * survey.unit,
             explained_variance: scatters.slice_move(s![..k]) / n as f64 * survey.unit * survey.unit,
             explained_variance_ratio: ratios.slice_move(s![..k]),
@@ -66,8 +66,7 @@ fn score_scatters<O: Operator>(
     Decomposition { survey, spectrum, .. }: &Decomposition,
 ) -> Result<Array1<f64>> {
     let values = spectrum.singular.pow2();
-    let mut scatters =
-        &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.count as f64;
+    let mut scatters = &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.rows as f64;
     let doubtful: Vec<_> =
         (0..values.len()).filter(|&i| values[i] > 0.0 && scatters[i] < CANCELLATION * values[i]).collect();
     if !doubtful.is_empty() {
@@ -75,7 +74,7 @@ fn score_scatters<O: Operator>(
         let image = if let Scatter::Full(scatter) = &survey.moments.scatter {
             Cpu.inner(cx, std::slice::from_ref(scatter), &axes)?
         } else {
-            let centred = Reading { centre: Some(survey.moments.centre.clone()), ..survey.reading.clone() };
+            let centred = survey.reading.centred(Centring::Explicit(survey.moments.centre.clone()));
             op.backend().download(op.normal(cx, &centred, &op.backend().upload(cx, axes.view())?)?)?
         };
         doubtful.iter().zip((image * axes).sum_axis(Axis(0))).for_each(|(&i, scatter)| scatters[i] = scatter);

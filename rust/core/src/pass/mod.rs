@@ -1,15 +1,19 @@
 //! The contracts between solvers and data: what a pass is asked, and what it gives back.
 
+mod blocks;
 mod moments;
 mod noise;
 mod operator;
 mod reading;
+mod request;
 mod transform;
 
+pub use blocks::{BlockSource, RowBlocks};
 pub(crate) use moments::provisional_origin;
 pub use moments::{Moments, Order, Scatter};
 pub use noise::Noise;
-pub use operator::{Block, Costs, Operator};
-pub use reading::{Affine, Centre, Quadratic, Reading};
+pub use operator::{Block, Costs, Facts, Gram, Operator, Support};
+pub use reading::{Affine, Centre, Centring, Dither, Quadratic, Reading};
+pub use request::{Partial, Pass, Request};
 pub(crate) use transform::transform_in_either_float;
 pub use transform::{Output, Transform};

@@ -2,7 +2,8 @@
 
 use ndarray::{Array1, Array2, ArrayView1, Zip};
 
-use super::Centre;
+use super::reading::unscaled;
+use super::{Centre, Noise};
 use crate::base::{Result, buffer};
 use crate::data::Dense;
 
@@ -54,19 +55,31 @@ impl Scatter {
 #[derive(Clone, Debug)]
 pub struct Moments {
     /// The number of rows.
-    pub count: usize,
+    pub rows: usize,
     /// Their mean. The offset is also how far from the mean the sums were taken, which bounds their rounding.
     pub centre: Centre,
     /// Their scatter about the mean.
     pub scatter: Scatter,
+    /// What quantization added to the values that made the scatter.
+    pub noise: Noise,
 }
 
 impl Moments {
     /// Moments from the column sums and the products of `(X - origin) * scale`.
-    pub fn from_sums(count: usize, origin: Array1<f64>, sums: Array1<f64>, mut scatter: Scatter) -> Self {
-        let offset = sums / count.max(1) as f64;
-        scatter.add_outer(-(count as f64), &offset);
-        Self { count, centre: Centre { origin, offset }, scatter }
+    pub fn from_sums(rows: usize, origin: Array1<f64>, sums: Array1<f64>, mut scatter: Scatter) -> Self {
+        let offset = sums / rows.max(1) as f64;
+        scatter.add_outer(-(rows as f64), &offset);
+        Self { rows, centre: Centre { origin, offset }, scatter, noise: Noise::default() }
+    }
+
+    /// The total weight of the rows, which divides their sum to give the mean.
+    pub fn weight(&self) -> f64 {
+        self.rows as f64
+    }
+
+    /// What divides the scatter to give the covariance.
+    pub fn degrees_of_freedom(&self) -> f64 {
+        (self.weight() - 1.0).max(1.0)
     }
 
     /// Runs `pass` about a provisional origin, and once more about the mean if that origin was a poor one.
@@ -76,8 +89,8 @@ impl Moments {
         mut pass: impl FnMut(Array1<f64>) -> Result<Self>,
     ) -> Result<Self> {
         let moments = pass(origin)?;
-        let count = moments.count as f64;
-        let near = |offset: &f64, squares: &f64| count * offset * offset <= MAX_SQUARED_OFFSET * squares;
+        let weight = moments.weight();
+        let near = |offset: &f64, squares: &f64| weight * offset * offset <= MAX_SQUARED_OFFSET * squares;
         let finite = moments.centre.offset.iter().all(|offset| offset.is_finite());
         if !finite || Zip::from(&moments.centre.offset).and(moments.scatter.diagonal()).all(near) {
             return Ok(moments);
@@ -103,15 +116,15 @@ impl Moments {
 
     /// Takes in other rows, measured under the same scale (Chan, Golub and LeVeque, 1983).
     pub fn merge(&mut self, other: &Self, scale: Option<&Array1<f64>>) {
-        if other.count == 0 {
+        if other.rows == 0 {
             return;
         }
-        if self.count == 0 {
+        if self.rows == 0 {
             return self.clone_from(other);
         }
         let gap = self.gap_to(other, scale);
-        let share = other.count as f64 / (self.count + other.count) as f64;
-        let weight = self.count as f64 * share;
+        let share = other.weight() / (self.weight() + other.weight());
+        let weight = self.weight() * share;
         match (&mut self.scatter, &other.scatter) {
             (Scatter::Full(ours), Scatter::Full(theirs)) => {
                 Zip::from(ours.rows_mut()).and(theirs.rows()).and(&gap).for_each(|ours, theirs, &x| {
@@ -130,10 +143,11 @@ impl Moments {
         for (j, (origin, offset)) in origin.iter_mut().zip(offset).enumerate() {
             let (scale, whole) = (scale.map_or(1.0, |scale| scale[j]), *offset + share * gap[j]);
             let distance = (*offset * (1.0 - share).sqrt()).hypot(other.centre.offset[j] * share.sqrt());
-            let moved = *origin + (whole - distance.copysign(whole)) / scale;
+            let moved = *origin + unscaled(whole - distance.copysign(whole), scale);
             (*origin, *offset) = (moved, whole - (moved - *origin) * scale);
         }
-        self.count += other.count;
+        self.rows += other.rows;
+        self.noise = self.noise.merged(other.noise);
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Costs {
     pub vector: f64,
     /// The arithmetic of [`Operator::gram`].
     pub gram: f64,
+    /// The same under a [quantized](Reading::quantized) reading, if the operator has 16-bit products.
+    pub quantized_gram: Option<f64>,
     /// The number of vectors with which `normal` gives the most for its time.
     pub block: usize,
     /// The fewest that keep it busy. Narrow blocks need fewer vectors in all.
@@ -26,7 +28,68 @@ pub struct Costs {
     pub transposable: bool,
 }
 
-/// The data X, seen only through passes. A is X as the [`Reading`] presents it.
+/// What is known of the data and of its passes without reading it.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    /// The rows and columns of X.
+    pub shape: [usize; 2],
+    /// The type of the stored values, which sets the model's precision and its promise.
+    pub element: Element,
+    /// The relative rounding that storing the values may have caused.
+    pub storage_epsilon: f64,
+    /// The precision of passes whose reading asks for no more than the stored values have.
+    pub precision: Precision,
+    /// The least precision that [`Operator::normal`] has, if it is asked for less than that.
+    pub least_precision: Precision,
+    /// The share by which float32 sums of products may fall short, if the hardware truncates them.
+    pub truncation: f64,
+    /// The most terms that a pass adds one by one in float64; 0 if it sums in blocks.
+    pub longest_sum: usize,
+    /// Where X lies in the user's matrix, if the operator leaves out columns that are all zero.
+    pub support: Option<Support<'a>>,
+}
+
+/// Some columns of a wider matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Support<'a> {
+    /// Their positions, ascending.
+    pub columns: &'a [usize],
+    /// The width of the whole.
+    pub width: usize,
+}
+
+impl Facts<'_> {
+    /// Those of a whole matrix whose passes sum in blocks, in the precision of the stored values.
+    pub fn dense(shape: [usize; 2], element: Element) -> Self {
+        Self {
+            shape,
+            element,
+            storage_epsilon: element.epsilon(),
+            precision: element.precision(),
+            least_precision: element.precision(),
+            truncation: 0.0,
+            longest_sum: 0,
+            support: None,
+        }
+    }
+}
+
+/// The Gram matrix `AᵀA`.
+#[derive(Clone, Debug)]
+pub struct Gram {
+    /// Symmetric and row-major.
+    pub matrix: Array2<f64>,
+    /// What quantization added to the cells of A.
+    pub noise: Noise,
+}
+
+impl From<Array2<f64>> for Gram {
+    fn from(matrix: Array2<f64>) -> Self {
+        Self { matrix, noise: Noise::default() }
+    }
+}
+
+/// The data X, seen only through passes. A is X as the [`Reading`] centres, scales and orients it.
 ///
 /// NaN and infinity need no check: they show in the first pass's result, and [`Self::extent`] names the cell.
 pub trait Operator {
@@ -36,77 +99,24 @@ pub trait Operator {
     /// The backend.
     fn backend(&self) -> &Self::Backend;
 
-    /// The rows and columns of X.
-    fn shape(&self) -> [usize; 2];
+    /// What is known without a pass.
+    fn facts(&self) -> Facts<'_>;
 
-    /// The type of the stored values.
-    fn element(&self) -> Element;
-
-    /// The precision of passes whose reading asks for no more than the stored values have.
-    fn precision(&self) -> Precision {
-        self.element().precision()
-    }
-
-    /// The least precision that [`Self::normal`] has, if it is asked for less than that.
-    fn least_precision(&self) -> Precision {
-        self.precision()
-    }
-
-    /// The share by which float32 sums of products may fall short, if the hardware truncates them.
-    fn truncation(&self) -> f64 {
-        0.0
-    }
-
-    /// If this operator leaves out columns of the user's matrix that are all zero: the columns that it
-    /// does have, and the matrix's width.
-    fn support(&self) -> Option<(&[usize], usize)> {
-        None
-    }
-
-    /// The most terms that a pass adds one by one in float64, if it does not sum in blocks.
-    fn longest_sum(&self) -> usize {
-        0
-    }
+    /// What the passes cost on the reference machine, whatever the threads of this call.
+    fn costs(&self, cx: &Context, reading: &Reading) -> Costs;
 
     /// This many rows of X, or of its transpose, from all over it, if it has many more and they are at hand.
-    fn sample(&self, _count: usize, _transposed: bool) -> Option<Dense<'_>> {
-        None
-    }
+    fn sample(&self, count: usize, transposed: bool) -> Option<Dense<'_>>;
 
-    /// What the passes cost.
-    fn costs(&self, reading: &Reading) -> Costs;
-
-    /// The mean and scatter of the scaled columns of X. The reading is neither centred nor transposed.
+    /// The mean and scatter of the scaled columns of X. The reading is not transposed. Its centring does not
+    /// change the moments, but a quantized pass sums about it. That pass's mean is right to float32.
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments>;
-
-    /// The full moments from values that were rounded for speed, if this operator has such a route, and what
-    /// rounding added to them. The mean is right to float32. The reading's centre, if any, is a hint of where
-    /// the mean is. If X is a block of a larger matrix, the number of its first row there keeps its noise
-    /// independent of the other blocks'.
-    fn noisy_moments(
-        &self,
-        _cx: &Context,
-        _reading: &Reading,
-        _first_row: usize,
-    ) -> Result<Option<(Moments, Noise)>> {
-        Ok(None)
-    }
-
-    /// [`Self::gram`] by that route.
-    fn noisy_gram(&self, _cx: &Context, _reading: &Reading) -> Result<Option<(Array2<f64>, Noise)>> {
-        Ok(None)
-    }
-
-    /// What stands for [`Costs::gram`] on that route, if this operator has it.
-    fn noisy_gram_cost(&self, _cx: &Context, _reading: &Reading) -> Option<f64> {
-        None
-    }
 
     /// The least and the greatest value in each column of X, or [`Error::NotFinite`](crate::Error).
     fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]>;
 
     /// `AᵀA`. Only asked for with a transposed reading: otherwise it follows from the moments.
-    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>>;
+    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram>;
 
     /// `A Q`. Only asked for with a transposed reading, and by [`svd`](crate::svd) and [`ridge`](crate::ridge).
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Block<Self>>;

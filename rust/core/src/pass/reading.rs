@@ -1,6 +1,6 @@
 //! How a pass sees the data. Centring and scaling are recorded here, never applied to X itself.
 
-use ndarray::{Array1, ArrayView2};
+use ndarray::{Array1, ArrayView2, Zip};
 
 use crate::base::{Precision, Result, require};
 use crate::data::Dense;
@@ -22,7 +22,11 @@ impl Centre {
 
     /// The mean as one number in the units of X, given the scale of the offset.
     pub fn in_units(&self, scale: Option<&Array1<f64>>) -> Array1<f64> {
-        scale.map_or_else(|| &self.origin + &self.offset, |scale| &self.origin + &self.offset / scale)
+        let Some(scale) = scale else { return &self.origin + &self.offset };
+        Zip::from(&self.origin)
+            .and(&self.offset)
+            .and(scale)
+            .map_collect(|origin, &offset, &scale| origin + unscaled(offset, scale))
     }
 }
 
@@ -32,23 +36,71 @@ impl From<Array1<f64>> for Centre {
     }
 }
 
-/// The matrix A that a pass works on: `(X - origin) * scale - offset` by columns, or its transpose.
+/// A length in scaled units, in the units of X. Nothing is left of a column whose scale is 0.
+pub(super) fn unscaled(length: f64, scale: f64) -> f64 {
+    if scale == 0.0 { 0.0 } else { length / scale }
+}
+
+/// What is subtracted from each column, and when.
+#[derive(Clone, Debug)]
+pub enum Centring {
+    /// Nothing.
+    None,
+    /// The mean, before anything is multiplied.
+    Explicit(Centre),
+    /// The mean, which is small enough to subtract after the product: `(X - 1μᵀ) Q = X Q - 1 (μᵀQ)`.
+    /// A pass may then multiply X where it lies.
+    Implicit(Centre),
+}
+
+impl Centring {
+    /// Explicit centring about a point in the units of X.
+    pub fn about(point: Array1<f64>) -> Self {
+        Self::Explicit(point.into())
+    }
+}
+
+/// The random offsets that are added before values are rounded to 16 bits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Dither {
+    /// The number of X's first row in a larger matrix, which keeps the noise of its blocks independent.
+    pub first_row: usize,
+}
+
+/// The centring, scaling and orientation that turn X into A, `(X - origin) * scale - offset` by columns or its
+/// transpose, and the arithmetic of a pass over it.
 #[derive(Clone, Debug)]
 pub struct Reading {
     /// What is subtracted from each column.
-    pub centre: Option<Centre>,
+    pub centring: Centring,
     /// What each column is multiplied by.
     pub scale: Option<Array1<f64>>,
     /// Whether A is the transpose. Only an operator with [`Costs::transposable`](crate::Costs) is asked.
     pub transposed: bool,
     /// The least precision that the pass may use.
     pub precision: Precision,
+    /// Whether a pass that multiplies all pairs of columns may round A to 16-bit integers, for speed. Its result
+    /// then says how much [`Noise`](crate::Noise) that added.
+    pub quantized: Option<Dither>,
 }
 
 impl Reading {
     /// X as it is.
     pub fn plain(precision: Precision) -> Self {
-        Self { centre: None, scale: None, transposed: false, precision }
+        Self { centring: Centring::None, scale: None, transposed: false, precision, quantized: None }
+    }
+
+    /// What is subtracted, before or after the products.
+    pub fn centre(&self) -> Option<&Centre> {
+        match &self.centring {
+            Centring::None => None,
+            Centring::Explicit(centre) | Centring::Implicit(centre) => Some(centre),
+        }
+    }
+
+    /// The same scale, orientation and arithmetic under another centring.
+    pub fn centred(&self, centring: Centring) -> Self {
+        Self { centring, scale: self.scale.clone(), ..*self }
     }
 
     /// The same columns in float64.

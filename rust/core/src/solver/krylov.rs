@@ -1,12 +1,10 @@
 //! Block Lanczos on `AᵀA`, with the cheapest products that can keep the promise.
 
-use ndarray::Array1;
-
 use super::lanczos::{Budget, FLOOR, Lanczos, Outcome, Target};
 use super::{Problem, Solution, Solver};
 use crate::base::{Precision, Result};
 use crate::linalg::Eigen;
-use crate::pass::{Centre, Operator, Reading};
+use crate::pass::{Operator, Reading};
 
 /// How far from orthonormal the basis of a first, quick run may be.
 const SLACK: f64 = 1e-12;
@@ -39,8 +37,8 @@ fn routes<O: Operator>(problem: &Problem<O>) -> Vec<Route> {
     let (Problem { op, plan, reading: own, .. }, mut routes) = (problem, Vec::new());
     let exact = |reading| Route { reading, mean_size: 0.0, slack: 0.0 };
     if plan.tol >= problem.promise {
-        if op.least_precision() != op.precision() {
-            let reading = Reading { precision: op.least_precision(), ..own.clone() };
+        if op.facts().least_precision != op.facts().precision {
+            let reading = Reading { precision: op.facts().least_precision, ..own.clone() };
             routes.extend(
                 tolerated_mean(problem, &reading).map(|mean_size| Route { mean_size, ..exact(reading) }),
             );
@@ -61,12 +59,12 @@ fn routes<O: Operator>(problem: &Problem<O>) -> Vec<Route> {
 pub fn solve<O: Operator>(problem: &Problem<O>, budget: Budget) -> Result<Result<Solution, Precision>> {
     let Problem { cx, op, survey, plan, promise, .. } = *problem;
     let (energy, own) = (survey.energy(), &problem.reading);
-    let energy_error = (4.0 * own.precision.epsilon() + f64::EPSILON * op.longest_sum() as f64 / 8.0)
+    let energy_error = (4.0 * own.precision.epsilon() + f64::EPSILON * op.facts().longest_sum as f64 / 8.0)
         * energy
-        + survey.noise.energy_error(op.shape()[0], energy);
+        + survey.noise.energy_error(op.facts().shape[0], energy);
     let mut routes = routes(problem).into_iter().peekable();
     while let Some(Route { reading, mean_size, slack }) = routes.next() {
-        let (costs, precision) = (op.costs(&reading), reading.precision);
+        let (costs, precision) = (op.costs(cx, &reading), reading.precision);
         let (block, _) = plan.krylov_block(&costs);
         let step_cost = costs.read + costs.vector * block as f64;
         let apply = |q: &_| op.normal(cx, &reading, q);
@@ -104,16 +102,15 @@ pub fn solve<O: Operator>(problem: &Problem<O>, budget: Budget) -> Result<Result
 /// the product, and the size that the mean adds to the rounding. `None` where that would cost needed digits.
 fn centred_afterwards<O: Operator>(problem: &Problem<O>) -> Option<(Reading, f64)> {
     let reading = &problem.reading;
-    let centre = reading.centre.as_ref().filter(|centre| centre.origin.iter().any(|&point| point != 0.0))?;
+    let centre = reading.centre().filter(|centre| centre.origin.iter().any(|&point| point != 0.0))?;
     let size = tolerated_mean(problem, reading).filter(|_| reading.scale.is_none())?;
-    let centre = Centre { origin: Array1::zeros(centre.origin.len()), offset: centre.in_units(None) };
-    Some((Reading { centre: Some(centre), ..reading.clone() }, size))
+    Some((reading.centred(crate::pass::Centring::Implicit(centre.clone())), size))
 }
 
 /// The size that the mean adds to the rounding if it is subtracted after the products, unless that is too much.
 fn tolerated_mean<O: Operator>(Problem { op, survey, .. }: &Problem<O>, reading: &Reading) -> Option<f64> {
-    let [n, p] = op.shape().map(|len| len as f64);
-    let squares = reading.centre.as_ref().map_or(0.0, |_| survey.scaled_mean().pow2().sum());
+    let [n, p] = op.facts().shape.map(|len| len as f64);
+    let squares = reading.centre().map_or(0.0, |_| survey.scaled_mean().pow2().sum());
     let size = (squares * (n / p).max(1.0)).sqrt();
     let widest = survey
         .moments

@@ -12,8 +12,6 @@ mod problem;
 mod randomized;
 mod spectrum;
 mod survey;
-#[cfg(test)]
-mod tests;
 
 pub(crate) use covariance::solve_settled;
 pub(crate) use full::solve_factor;
@@ -44,13 +42,13 @@ pub(crate) fn decompose<O: Operator>(
     options: &Options,
 ) -> Result<Decomposition> {
     options.check()?;
-    let ([n, p], plain) = (op.shape(), Reading::plain(op.precision()));
+    let ([n, p], plain) = (op.facts().shape, Reading::plain(op.facts().precision));
     // Randomized iteration is defined on the feature side. The others work on the short side.
     let transposed =
-        n < p && options.solver != Solver::Randomized && op.costs(&plain.oriented(true)).transposable;
+        n < p && options.solver != Solver::Randomized && op.costs(cx, &plain.oriented(true)).transposable;
     let mut plan = Plan::new(cx, op, &plain.oriented(transposed), goal, options);
     let choose = |plan: &Plan| if options.solver == Solver::Auto { plan.choose() } else { options.solver };
-    let takes_risk = op.precision() == Precision::Single || plan.prefers_noise();
+    let takes_risk = op.facts().precision == Precision::Single || plan.prefers_noise();
     let mut solver = choose(&plan);
     let needs_double = solver == Solver::Covariance
         && takes_risk
@@ -80,7 +78,7 @@ pub(crate) fn decompose<O: Operator>(
             match krylov::solve(problem, problem.budget(plan.covariance_budget(problem.promise)))? {
                 Ok(solution) => solution,
                 Err(precision) => {
-                    let plan = if precision > op.precision() { plan.without_noise() } else { plan };
+                    let plan = if precision > op.facts().precision { plan.without_noise() } else { plan };
                     let mut problem = Problem::new(cx, op, &survey, transposed, plan, options);
                     problem.reading.precision = precision;
                     covariance::solve(&problem)?

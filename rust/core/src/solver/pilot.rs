@@ -35,7 +35,7 @@ pub fn looks_steep(
         Err(Error::NotFinite { .. } | Error::Invalid(_)) => return Ok(false),
         survey => survey?,
     };
-    let gram = sample.gram(cx, &survey.reading.oriented(!transposed))?;
+    let gram = sample.gram(cx, &survey.reading.oriented(!transposed))?.matrix;
     let values = Cpu.eigh(cx, gram.view(), Keep::Count(0))?.values;
     // Only the upper half of the sample's values says anything. Real spectra end faster than 1 / i.
     let seen = last.min(rows / 2);

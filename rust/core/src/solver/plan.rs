@@ -55,7 +55,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(cx: &Context, op: &impl Operator, reading: &Reading, goal: Goal, options: &Options) -> Self {
-        let ([rows, order], precision) = (reading.shape(op.shape()), op.element().precision());
+        let ([rows, order], precision) = (reading.shape(op.facts().shape), op.facts().element.precision());
         let rank = if let Want::Count(count) = goal.want { count } else { GUESSED_RANK.min(order) };
         let (tol, corrects_noise) =
             (options.tol.unwrap_or(precision.promise()), precision == Precision::Double);
@@ -64,7 +64,7 @@ impl Plan {
             && tol >= precision.promise()
             && matches!(goal.want, Want::Count(1..));
         Self {
-            costs: op.costs(reading),
+            costs: op.costs(cx, reading),
             order,
             rank,
             slow_rank: if let Want::Fraction(share) = goal.want {
@@ -77,7 +77,8 @@ impl Plan {
             corrects_noise,
             noise_follows_survey: !reading.transposed && (corrects_noise || goal.standardize),
             noisy_gram: op
-                .noisy_gram_cost(cx, reading)
+                .costs(cx, reading)
+                .quantized_gram
                 .filter(|_| correctable || !corrects_noise)
                 .unwrap_or(f64::INFINITY),
             gram_tol: 10.0 * precision.epsilon().max(1e-13),

@@ -31,7 +31,8 @@ impl<'a, O: Operator> Problem<'a, O> {
         plan: Plan,
         options: &'a Options,
     ) -> Self {
-        let (reading, promise) = (survey.reading.oriented(transposed), op.element().precision().promise());
+        let (reading, promise) =
+            (survey.reading.oriented(transposed), op.facts().element.precision().promise());
         Self { cx, op, survey, reading, keep: survey.keep(), promise, plan, options }
     }
 
@@ -42,7 +43,7 @@ impl<'a, O: Operator> Problem<'a, O> {
         }
         let varying =
             self.survey.moments.scatter.diagonal().iter().filter(|&&squares| squares != 0.0).count();
-        varying.min(self.op.shape()[0] - 1)
+        varying.min(self.op.facts().shape[0] - 1)
     }
 
     /// The best pairs within the span of an orthonormal basis, from the SVD of its image in float64.

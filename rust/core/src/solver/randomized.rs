@@ -11,7 +11,7 @@ use crate::pass::Operator;
 const FIRST_GUESS: usize = 16;
 
 pub fn solve<O: Operator>(problem: &Problem<O>) -> Result<Solution> {
-    let [n, p] = problem.op.shape();
+    let [n, p] = problem.op.facts().shape;
     let mut rank = if let Keep::Count(count) = problem.keep { count } else { FIRST_GUESS };
     loop {
         let solution = iterate(problem, rank.min(n).min(p))?;
@@ -25,7 +25,7 @@ pub fn solve<O: Operator>(problem: &Problem<O>) -> Result<Solution> {
 
 fn iterate<O: Operator>(problem: &Problem<O>, rank: usize) -> Result<Solution> {
     let Problem { cx, op, reading, options, .. } = problem;
-    let ([n, p], backend, random) = (op.shape(), op.backend(), &mut Random::new(options.seed));
+    let ([n, p], backend, random) = (op.facts().shape, op.backend(), &mut Random::new(options.seed));
     let width = rank.saturating_add(options.oversamples).clamp(1, n.min(p));
     let power_steps = options.power_steps.unwrap_or(if 10 * rank < n.min(p) { 7 } else { 4 });
     let mut basis = backend.upload(cx, random.gaussian(p, width)?.view())?;

@@ -121,7 +121,7 @@ pub fn other_side<O: Operator>(
 ) -> Result<(Array2<f64>, Array2<f64>)> {
     /// Singular values down to this share of the first count as large.
     const LARGE: f64 = 1e-3;
-    let len = reading.shape(op.shape())[0];
+    let len = reading.shape(op.facts().shape)[0];
     if singular.is_empty() {
         return Ok((zeros(len, 0)?, zeros(0, 0)?));
     }
@@ -129,7 +129,7 @@ pub fn other_side<O: Operator>(
     let image = op.times(cx, reading, (&vectors * &gains).view())?;
     // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
     let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
-    let slack = if has_small { 0.0 } else { 16.0 * op.element().precision().epsilon().max(1e-14) };
+    let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };
     let (q, r) = straighten(cx, op.backend(), image, len, slack)?;
     Ok((q, r * singular))
 }

@@ -61,23 +61,24 @@ impl Survey {
             let bound = reading.precision.safe_range().sqrt() / 4.0;
             if reaches
                 .iter()
-                .any(|&reach| reach != 0.0 && !(moments.count as f64 / bound..bound).contains(&reach))
+                .any(|&reach| reach != 0.0 && !(moments.rows as f64 / bound..bound).contains(&reach))
             {
                 reading = Reading { scale: Some(reaches.mapv(inverse_power_of_two)), ..reading.in_double() };
                 moments = op.moments(cx, &reading, order)?;
             }
         }
-        Self::new(goal, moments, reading, op.element())
+        Self::new(goal, moments, reading, op.facts().element)
     }
 
     /// A survey with the full scatter by the operator's noisy route, if it has one and the data is in range.
     pub fn take_noisy(cx: &Context, op: &impl Operator, goal: Goal) -> Result<Option<Self>> {
-        let reading = Reading::plain(op.precision());
-        let found = op
-            .noisy_moments(cx, &reading, 0)?
-            .filter(|(moments, _)| in_range(moments, goal, reading.precision.safe_range()));
-        found
-            .map(|(moments, noise)| Ok(Self { noise, ..Self::new(goal, moments, reading, op.element())? }))
+        let reading = Reading::plain(op.facts().precision);
+        let quantized = Reading { quantized: Some(Default::default()), ..reading.clone() };
+        let moments = op.moments(cx, &quantized, Order::Full)?;
+        in_range(&moments, goal, reading.precision.safe_range())
+            .then(|| {
+                Ok(Self { noise: moments.noise, ..Self::new(goal, moments, reading, op.facts().element)? })
+            })
             .transpose()
     }
 
@@ -85,7 +86,7 @@ impl Survey {
     pub fn new(goal: Goal, mut moments: Moments, mut reading: Reading, element: Element) -> Result<Self> {
         let mut unit = reading.scale.as_ref().map_or(1.0, |scale| scale[0].recip());
         if goal.standardize {
-            let degrees = (moments.count - 1).max(1) as f64;
+            let degrees = (moments.rows - 1).max(1) as f64;
             let gain = moments
                 .scatter
                 .diagonal()
@@ -105,7 +106,9 @@ impl Survey {
             );
             (reading.scale, unit) = (Some(scale), 1.0);
         }
-        reading.centre = goal.centre.then(|| moments.centre.clone());
+        if goal.centre {
+            reading.centring = crate::pass::Centring::Explicit(moments.centre.clone());
+        }
         let mut survey = Self {
             goal,
             moments,
@@ -116,7 +119,7 @@ impl Survey {
             roundings: Array1::zeros(0),
             worst_rounding: 0.0,
         };
-        let count = survey.moments.count as f64;
+        let count = survey.moments.rows as f64;
         // Rounding a constant column makes no variance.
         let norm = |&squares: &f64, &mean: &f64| {
             if goal.centre && squares <= 0.0 { 0.0 } else { (squares.max(0.0) + count * mean * mean).sqrt() }
@@ -150,7 +153,7 @@ impl Survey {
     /// The sum of all values: the squared norm of the matrix to decompose.
     pub fn energy(&self) -> f64 {
         let mean_norm = if self.goal.centre { 0.0 } else { self.scaled_mean().pow2().sum() };
-        self.scatter() + self.moments.count as f64 * mean_norm
+        self.scatter() + self.moments.rows as f64 * mean_norm
     }
 
     /// The goal as a solver sees it. Without centring, the mean may take up some of each value.
@@ -164,7 +167,7 @@ impl Survey {
 
     /// A singular value up to this is lost in the arithmetic, given the largest.
     fn arithmetic_level(&self, largest: f64) -> f64 {
-        10.0 * (self.moments.count.min(self.roundings.len()) as f64).sqrt() * f64::EPSILON * largest
+        10.0 * (self.moments.rows.min(self.roundings.len()) as f64).sqrt() * f64::EPSILON * largest
     }
 
     /// A singular value up to this is null in any direction.
@@ -201,7 +204,7 @@ impl Survey {
 }
 
 fn mean_squares(moments: &Moments, goal: Goal, scale: Option<&Array1<f64>>) -> Array1<f64> {
-    let mut squares = moments.scatter.diagonal().mapv(|squares| squares / moments.count as f64);
+    let mut squares = moments.scatter.diagonal().mapv(|squares| squares / moments.rows as f64);
     if !goal.centre {
         squares += &moments.centre.scaled(scale).pow2();
     }

@@ -13,7 +13,9 @@ use crate::cpu::load::{Loader, Source};
 use crate::cpu::{passes, product, residual};
 use crate::data::{Dense, Sparse, with_lines};
 use crate::linalg::Cpu;
-use crate::pass::{Centre, Costs, Moments, Operator, Order, Reading, Scatter};
+use crate::pass::{
+    Centre, Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter, Support,
+};
 
 /// A full column whose variance is below this share of its mean square is centred explicitly. A column
 /// with even one zero has a share of at least 1 / n, which float64 can afford.
@@ -40,7 +42,10 @@ pub struct PreparedSparse<'a> {
 pub fn less_pivot(reading: &Reading, pivot: Option<&Array1<f64>>) -> Reading {
     let mut stored = reading.in_double();
     if let Some(pivot) = pivot {
-        stored.centre.get_or_insert_with(|| Centre::from(Array1::zeros(pivot.len()))).origin -= pivot;
+        let mut centre =
+            reading.centre().cloned().unwrap_or_else(|| Centre::from(Array1::zeros(pivot.len())));
+        centre.origin -= pivot;
+        stored.centring = Centring::Explicit(centre);
     }
     stored
 }
@@ -106,7 +111,7 @@ impl<'a> PreparedSparse<'a> {
 
     /// About how many pairs of entries share a row of A.
     fn pairs(&self, transposed: bool) -> f64 {
-        let [n, _] = self.shape();
+        let [n, _] = self.matrix.dim();
         let squares: f64 = match (transposed, self.matrix.lines_are_rows) {
             (true, _) => self.columns.iter().map(|column| column.count.powi(2)).sum(),
             (false, true) => {
@@ -130,6 +135,7 @@ impl Costs {
             read,
             vector,
             gram: by_pairs.min(by_tiles),
+            quantized_gram: None,
             block: 8,
             least_block: 8,
             gram_limit,
@@ -145,34 +151,27 @@ impl Operator for PreparedSparse<'_> {
         &Cpu
     }
 
-    fn shape(&self) -> [usize; 2] {
-        self.matrix.dim()
+    fn facts(&self) -> Facts<'_> {
+        let [n, p] = self.matrix.dim();
+        Facts {
+            precision: Precision::Double,
+            least_precision: self.least_precision,
+            longest_sum: self.matrix.entries().min(n.max(p)),
+            support: self.support.as_ref().map(|(columns, width)| Support { columns, width: *width }),
+            ..Facts::dense([n, p], self.element)
+        }
     }
 
-    fn element(&self) -> Element {
-        self.element
+    fn sample(&self, _: usize, _: bool) -> Option<Dense<'_>> {
+        None
     }
 
-    fn precision(&self) -> Precision {
-        Precision::Double
-    }
-
-    fn least_precision(&self) -> Precision {
-        self.least_precision
-    }
-
-    fn longest_sum(&self) -> usize {
-        let [n, p] = self.shape();
-        self.matrix.entries().min(n.max(p))
-    }
-
-    fn support(&self) -> Option<(&[usize], usize)> {
-        self.support.as_ref().map(|(kept, width)| (&kept[..], *width))
-    }
-
-    fn costs(&self, reading: &Reading) -> Costs {
-        let costs =
-            Costs::sparse(reading.shape(self.shape()), self.matrix.entries(), self.pairs(reading.transposed));
+    fn costs(&self, _: &Context, reading: &Reading) -> Costs {
+        let costs = Costs::sparse(
+            reading.shape(self.matrix.dim()),
+            self.matrix.entries(),
+            self.pairs(reading.transposed),
+        );
         match self.is_single(reading) {
             true => Costs { vector: costs.vector / 2.0, block: 16, least_block: 16, ..costs },
             false => costs,
@@ -189,7 +188,7 @@ impl Operator for PreparedSparse<'_> {
         };
         let origin = self.pivot.clone().unwrap_or_else(|| Array1::zeros(columns.len()));
         Ok(Moments::from_sums(
-            self.shape()[0],
+            self.matrix.dim()[0],
             origin,
             columns.iter().map(|column| column.sum).collect(),
             scatter,
@@ -197,7 +196,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn extent(&self, _: &Context) -> Result<[Array1<f64>; 2]> {
-        let bounds = self.matrix.bounds().map_err(|error| match (error, self.support()) {
+        let bounds = self.matrix.bounds().map_err(|error| match (error, &self.support) {
             (Error::NotFinite { row, column, value }, Some((kept, _))) => {
                 Error::NotFinite { row, column: kept[column], value }
             }
@@ -206,12 +205,13 @@ impl Operator for PreparedSparse<'_> {
         Ok(bounds.map(|bound| self.pivot.iter().fold(bound, |bound, pivot| bound + pivot)))
     }
 
-    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
+    fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
         sparse_gram(cx, &self.matrix, &self.of_stored(reading), self.pairs(reading.transposed))
+            .map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
-        product(cx, &*self.matrix, self.shape(), &self.of_stored(reading), q)
+        product(cx, &*self.matrix, self.matrix.dim(), &self.of_stored(reading), q)
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
@@ -238,6 +238,6 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-        residual(cx, &*self.matrix, self.shape()[0], &self.of_stored(reading), axes)
+        residual(cx, &*self.matrix, self.matrix.dim()[0], &self.of_stored(reading), axes)
     }
 }

@@ -46,7 +46,7 @@ pub struct Product<'a> {
 impl<'a> Product<'a> {
     pub fn new(matrix: &'a Sparse, reading: &Reading) -> Self {
         let scale = reading.scale.clone();
-        let shift = reading.centre.as_ref().map(|centre| centre.in_units(scale.as_ref()));
+        let shift = reading.centre().map(|centre| centre.in_units(scale.as_ref()));
         let (shifted, features) = (shift.is_some(), Side { scale, shift });
         let (rows, columns) =
             if reading.transposed { (features, Side::default()) } else { (Side::default(), features) };

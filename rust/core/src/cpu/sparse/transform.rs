@@ -12,7 +12,7 @@ use crate::cpu::project::finish;
 use crate::data::Sparse;
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
-use crate::pass::{Affine, Quadratic, Reading, transform_in_either_float};
+use crate::pass::{Affine, Centre, Centring, Quadratic, Reading, transform_in_either_float};
 
 /// A residual found by subtraction must be this many roundings of its terms, or it is formed explicitly.
 const MIN_ROUNDINGS: f64 = 1e5;
@@ -44,8 +44,11 @@ impl Sparse<'_> {
         for ((i, slot), weight) in weights.indexed_iter_mut() {
             map.weights.read_row(i, kept[slot], std::slice::from_mut(weight));
         }
-        let reading =
-            Reading { centre: None, scale: scale.map(|scale| scale.select(Axis(0), kept)), ..map.reading };
+        let reading = Reading {
+            centring: Centring::None,
+            scale: scale.map(|scale| scale.select(Axis(0), kept)),
+            ..map.reading
+        };
         Product::new(self, &reading).times(cx, weights.view().into(), map.gain.as_ref(), out)?;
         let mut shift = Array1::zeros(k);
         if let Some(mean) = scaled_mean(&map.reading) {
@@ -59,7 +62,7 @@ impl Sparse<'_> {
 }
 
 fn scaled_mean(reading: &Reading) -> Option<Array1<f64>> {
-    Some(reading.centre.as_ref()?.scaled(reading.scale.as_ref()))
+    Some(reading.centre()?.scaled(reading.scale.as_ref()))
 }
 
 transform_in_either_float!(Sparse<'_>);
@@ -77,7 +80,11 @@ impl Sparse<'_> {
         }
         // The scores are tiny beside a mean that was subtracted from them. It comes off full columns first.
         let (mut matrix, mut map) = (self.to_canonical(cx)?.into_owned(), map.clone());
-        let origin = &mut map.reading.centre.as_mut().expect("there is a mean").origin;
+        let (Centring::Explicit(Centre { origin, .. }) | Centring::Implicit(Centre { origin, .. })) =
+            &mut map.reading.centring
+        else {
+            unreachable!("there is a mean")
+        };
         let columns = matrix.summarize(cx, None)?;
         let pivot = columns
             .iter()

@@ -28,7 +28,11 @@ struct Sums {
 
 impl Sums {
     fn of<O: Operator>(Problem { op, reading, .. }: &Problem<O>) -> Self {
-        Self { rows: reading.shape(op.shape())[0], longest: op.longest_sum(), truncation: op.truncation() }
+        Self {
+            rows: reading.shape(op.facts().shape)[0],
+            longest: op.facts().longest_sum,
+            truncation: op.facts().truncation,
+        }
     }
 }
 
@@ -40,7 +44,7 @@ impl<'a> Gram<'a> {
 
     /// The same for rows that were summed in blocks, and cannot be read again.
     pub fn settled(survey: &'a Survey) -> Option<Self> {
-        let sums = Sums { rows: survey.moments.count, longest: 0, truncation: 0.0 };
+        let sums = Sums { rows: survey.moments.rows, longest: 0, truncation: 0.0 };
         Some(Self { precision: Precision::Double, ..Self::in_survey(survey, sums)? })
     }
 
@@ -55,9 +59,9 @@ impl<'a> Gram<'a> {
         let (Problem { cx, op, survey, .. }, sums) = (problem, Sums::of(problem));
         let reading = Reading { precision, ..problem.reading.clone() };
         if reading.transposed {
-            return Ok(Self::from_products(op.gram(cx, &reading)?, precision, Noise::default(), sums));
+            return Ok(Self::from_products(op.gram(cx, &reading)?.matrix, precision, Noise::default(), sums));
         }
-        let moments = op.moments(cx, &Reading { centre: None, ..reading }, Order::Full)?;
+        let moments = op.moments(cx, &reading, Order::Full)?;
         Ok(Self { precision, ..Self::from_moments(moments, survey, sums) })
     }
 
@@ -65,17 +69,13 @@ impl<'a> Gram<'a> {
     pub fn noisy<O: Operator>(problem: &Problem<O>) -> Result<Option<Self>> {
         let (Problem { cx, op, survey, reading, .. }, sums) = (problem, Sums::of(problem));
         let precision = Precision::Single;
+        let reading = &Reading { quantized: Some(Default::default()), ..reading.clone() };
         if reading.transposed {
-            let found = op.noisy_gram(cx, reading)?;
-            return Ok(found.map(|(matrix, noise)| Self::from_products(matrix, precision, noise, sums)));
+            let found = op.gram(cx, reading)?;
+            return Ok(Some(Self::from_products(found.matrix, precision, found.noise, sums)));
         }
-        let found =
-            op.noisy_moments(cx, &Reading { centre: Some(survey.mean().into()), ..reading.clone() }, 0)?;
-        Ok(found.map(|(moments, noise)| Self {
-            precision,
-            noise,
-            ..Self::from_moments(moments, survey, sums)
-        }))
+        let moments = op.moments(cx, reading, Order::Full)?;
+        Ok(Some(Self { precision, noise: moments.noise, ..Self::from_moments(moments, survey, sums) }))
     }
 
     fn from_moments(mut moments: Moments, survey: &Survey, sums: Sums) -> Self {
@@ -96,7 +96,7 @@ impl<'a> Gram<'a> {
         survey: &Survey,
         sums: Sums,
     ) -> Self {
-        let count = moments.count as f64;
+        let count = moments.rows as f64;
         if !survey.goal.centre {
             let mean = survey.scaled_mean();
             matrix
