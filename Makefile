@@ -12,6 +12,7 @@ export VIRTUAL_ENV := $(VENV)
 test: lint develop
 	cargo test --locked -p seraplot --all-features
 	$(BIN)/pytest -q
+	$(BIN)/python tests/cuda_standin/run.py
 
 lint: $(VENV)/ready
 	cargo fmt --check

@@ -1,9 +1,38 @@
+import hashlib
+import os
+
 import numpy as np
 import pytest
 
 import seraplot as sp
 
 pytest.register_assert_rewrite("reference", "subprocesses")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--standin", type=int, metavar="N", help="run one in N of the cases for the CUDA stand-in"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if every := config.getoption("--standin"):
+        if not sp.cuda_available():
+            raise pytest.UsageError("the CUDA stand-in does not start, so its tests would only skip")
+        # Each card gets a sample of its own, and a case stays in it when others are added.
+        card = os.environ["STANDIN_SM"]
+        items[:] = [item for item in items if _suits_standin(item) and _draw(card + item.nodeid) % every == 0]
+
+
+def _draw(text):
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4])
+
+
+def _suits_standin(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    needs_gpu = "gpu" in item.fixturenames or parameters.get("device") == "cuda"
+    # torch and CuPy need a real one.
+    return needs_gpu and item.path.name != "test_cuda_arrays.py"
 
 
 @pytest.fixture
