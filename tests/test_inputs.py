@@ -460,7 +460,7 @@ def test_fitted_attribute_of_the_wrong_shape(attribute, shape, method):
 def test_variances_of_the_wrong_length_are_refused_when_whitening():
     model = sp.PCA(3, whiten=True).fit(decaying(40, 6))
     model.explained_variance_ = model.singular_values_ = np.ones(2)
-    with pytest.raises(ValueError, match=r"singular_values_ has 2 values, but components_ .* needs 3"):
+    with pytest.raises(ValueError, match=r"explained_variance_ has 2 values, but components_ .* needs 3"):
         model.transform(np.ones((2, 6)))
 
 

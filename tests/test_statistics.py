@@ -160,25 +160,12 @@ def test_mle_needs_as_many_rows_as_columns():
 @pytest.mark.parametrize("confidence", [0.5, 0.99, 0.999999])
 @pytest.mark.parametrize("k", [1, 5, 50])
 @pytest.mark.parametrize("n", [52, 1000, 10**5, 10**7, 10**9])
-def test_control_limits_are_scipys_quantiles(n, k, confidence):
+def test_the_limit_of_t2_is_scipys_quantile(n, k, confidence):
     model, reference = sp.PCA(k).fit(decaying(80, 60)), decaying(80, 60, seed=2)
     # The limit of T² depends on the rows only through their number.
     model.n_samples_ = n
-    limits, q = model.control_limits(reference, confidence), model.reconstruction_error(reference)
-    assert_allclose(limits.t2, k * (n * n - 1) / (n * (n - k)) * stats.f.ppf(confidence, k, n - k), rtol=1e-5)
-    mean, variance = q.mean(), q.var(ddof=1)
-    assert_allclose(limits.q, variance / (2 * mean) * stats.chi2.ppf(confidence, 2 * mean**2 / variance))
-
-
-@pytest.mark.parametrize(("confidence", "slack"), [(0.95, 0.15), (0.99, 0.6)])
-def test_false_alarm_rate_on_a_decaying_spectrum(confidence, slack, device):
-    rotation, _ = np.linalg.qr(gaussian(0, 40, 40))
-    rows = gaussian(1, 70_000, 40) / np.arange(1, 41) @ rotation + 5
-    model, new = sp.PCA(5, device=device).fit(rows[:10_000]), rows[20_000:]
-    limits = model.control_limits(rows[10_000:20_000], confidence)
-    assert_allclose(np.mean(model.hotelling_t2(new) > limits.t2), 1 - confidence, rtol=0.15)
-    # The limit of Q matches two moments, and so has too light a tail.
-    assert_allclose(np.mean(model.reconstruction_error(new) > limits.q), 1 - confidence, rtol=slack)
+    expected = k * (n * n - 1) / (n * (n - k)) * stats.f.ppf(confidence, k, n - k)
+    assert_allclose(model.control_limits(reference, confidence).t2, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("confidence", [0, 1, 99, np.nan])

@@ -10,9 +10,10 @@ import numpy as np
 from . import _columns, _native, _output, _sklearn
 from ._data import Data
 from ._estimator import Estimator
+from ._model import Model, settle, with_labels
 from ._open import open_data
 from ._progress import Bar
-from ._types import Array, Call, Matrix, Model, T
+from ._types import Array, Call, Matrix, T
 from ._warnings import warn
 
 if TYPE_CHECKING:
@@ -110,11 +111,11 @@ class Decomposition(Estimator, ABC):
         """Makes the passes of `work` with this estimator's threads and progress bar."""
         work = _columns.naming(data.names, work)
         if not self.verbose:
-            data.attend((self.n_jobs, None))
-            return work(data, (self.n_jobs, None))
+            data.attend(call := Call(self.n_jobs))
+            return work(data, call)
         with Bar(data.shape[0], leave) as progress:
-            data.attend((self.n_jobs, progress))
-            return work(data, (self.n_jobs, progress))
+            data.attend(call := Call(self.n_jobs, progress))
+            return work(data, call)
 
     def _fit(self, data: Data) -> dict[str, Any]:
         fitted = self._run(self._solve, data)
@@ -124,17 +125,24 @@ class Decomposition(Estimator, ABC):
 
     def _store(self, fitted: dict[str, Any]) -> None:
         """Replaces the fitted attributes, which include those from `_columns.record`."""
+        if "feature_names_in_" in fitted:
+            # The names are kept once, so that they can be assigned or deleted.
+            fitted = fitted | {"_column_labels": None}
+        else:
+            vars(self).pop("feature_names_in_", None)
         # One update, so that another thread never sees parts of two models.
         vars(self).update(fitted)
-        if "feature_names_in_" not in fitted:
-            vars(self).pop("feature_names_in_", None)
+
+    def _attributes(self) -> dict[str, Any]:
+        """A snapshot of the attributes."""
+        return vars(self).copy()
 
     def _fitted(self) -> dict[str, Any]:
-        """A snapshot of the fitted attributes. Every method reads them through this one."""
-        fitted = vars(self).copy()
-        if "components_" not in fitted:
-            raise _sklearn.not_fitted(self)
-        return fitted
+        """A snapshot of the attributes of a model that has axes. Every method reads them through this one."""
+        attributes = self._attributes()
+        if "components_" not in attributes:
+            raise _sklearn.not_fitted(self, "Call 'fit' first, or assign components_.")
+        return settle(with_labels(attributes))
 
     def _open_like(self, fitted: dict[str, Any], X: Matrix) -> Data:
         data = self._open_to_apply(X)
@@ -157,7 +165,7 @@ class Decomposition(Estimator, ABC):
     def _map_rows(
         self, native: Callable[..., Array], data: Data, fitted: dict[str, Any], what: object
     ) -> Any:
-        call = (data.threads(self.n_jobs), None)
+        call = Call(data.threads(self.n_jobs))
         # Lazy data runs the function later, so it must name the column itself.
         return data.map_rows(partial(_columns.naming(data.names, native), self._model(fitted), what, call))
 

@@ -5,10 +5,10 @@ from functools import cache
 from inspect import signature
 from typing import Any, Self
 
-from . import _sklearn
+from . import _migration, _sklearn
 
 # Raised whenever the stored attributes change; `__setstate__` then migrates the older formats.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @cache
@@ -66,6 +66,8 @@ class Estimator:
                 f"this model was stored in format {version} by a newer seraplot; "
                 f"this one reads up to {FORMAT_VERSION}"
             )
+        if version == 1:
+            state = _migration.from_format_1(state)
         vars(self).update({name: value for name, value in state.items() if name != "_format_version"})
         if state.get("device") not in ("auto", "cpu"):
             # The GPU that it names may be on another machine.

@@ -9,7 +9,7 @@ from ._input.alignment import require_aligned
 from ._input.arrays import as_array, numbers
 from ._open import open_data
 from ._random import seed_of
-from ._types import Array, Matrix, Seed
+from ._types import Array, Call, Matrix, Seed, Settings
 
 
 def svd(
@@ -34,9 +34,15 @@ def svd(
     array([5., 2.])
     """
     data = open_data(X, device)
-    data.attend((n_jobs, None))
-    settings = ("solver", solver, tol, "iterated_power", iterated_power, n_oversamples, seed_of(random_state))
-    factors = _columns.naming(data.names, _native.svd)(data.native, k, settings, (n_jobs, None))
+    data.attend(Call(n_jobs))
+    settings: Settings = {
+        "solver": solver,
+        "tol": tol,
+        "iterated_power": iterated_power,
+        "n_oversamples": n_oversamples,
+        "seed": seed_of(random_state),
+    }
+    factors = _columns.naming(data.names, _native.svd)(data.native, k, settings, Call(n_jobs))
     u, s, vt = map(data.deliver, factors)
     return u, s, vt
 
@@ -70,6 +76,6 @@ def ridge(X: Matrix, y: Matrix, alphas: Matrix, *, n_jobs: int | None = None) ->
     require_aligned(X, y, ("X", "y"))
     y, alphas = numbers(as_array(y, "y"), "y"), numbers(as_array(alphas, "alphas"), "alphas")
     data = open_data(X, "cpu")
-    data.attend((n_jobs, None))
-    path = _columns.naming(data.names, _native.ridge)(data.native, y, np.atleast_1d(alphas), (n_jobs, None))
+    data.attend(Call(n_jobs))
+    path = _columns.naming(data.names, _native.ridge)(data.native, y, np.atleast_1d(alphas), Call(n_jobs))
     return path if alphas.ndim else path[:, 0]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
 from ._input.blocks import FileData
+from ._model import with_labels
 from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
 from ._types import Call, Matrix
@@ -15,6 +16,7 @@ from ._warnings import warn_of_overflow
 
 # The attributes that need the eigenproblem, which is solved when one of them is read.
 SOLVED = (
+    "_exact_mean",
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",
@@ -120,7 +122,7 @@ class IncrementalPCA(ProbabilisticPCA):
         # The reader of a file or a Dask collection may wait for a fork, so it runs outside the locks.
         batch = self._read_apart(data, call) if hasattr(data.native, "reduce") else None
         with _forks.postponed(), self._adding():
-            seen = vars(self).copy()
+            seen = self._seen()
             if "_stream" in seen:
                 _columns.check(data, seen, type(self).__name__)
                 stream, columns = seen["_stream"], _recorded_columns(seen)
@@ -136,18 +138,28 @@ class IncrementalPCA(ProbabilisticPCA):
         """Adds the rows that `other` has seen, which needs the same columns and solver, and is unchanged."""
         if not isinstance(other, IncrementalPCA):
             raise TypeError(f"only an IncrementalPCA can be merged, not {type(other).__name__}")
-        theirs = vars(other).copy()
+        theirs = other._seen()
         if "_stream" not in theirs:
             return self
         with _forks.postponed(), self._adding():
-            ours = vars(self).copy()
+            ours = self._seen()
             _columns.check_models(theirs, ours)
             stream = ours.get("_stream") or self._start(theirs["n_features_in_"])
             stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver)
-            stream.rows.merge(theirs["_stream"].rows, (self.n_jobs, None))
+            stream.rows.merge(theirs["_stream"].rows, Call(self.n_jobs))
             columns = _recorded_columns(ours if ours.get("_column_labels") else theirs)
             self._store(stream.attributes() | columns)
         return self
+
+    def _seen(self) -> dict[str, Any]:
+        """A snapshot of the attributes of a model that rows can be added to or taken from."""
+        seen = with_labels(vars(self).copy())
+        if "components_" in seen and "_stream" not in seen:
+            raise ValueError(
+                "this IncrementalPCA has assigned components_ but has seen no rows, so it cannot be "
+                "continued or merged; call 'fit' to start again"
+            )
+        return seen
 
     def _adding(self) -> Lock:
         """Keeps two threads from each starting a stream, and from storing their counts out of order."""
@@ -185,21 +197,25 @@ class IncrementalPCA(ProbabilisticPCA):
         for name in vars(self).keys() & SOLVED:
             del vars(self)[name]
 
-    def _fitted(self) -> dict[str, Any]:
+    def _attributes(self) -> dict[str, Any]:
         seen = vars(self).copy()
         if "_stream" not in seen:
-            raise _sklearn.not_fitted(self)
+            return seen
         stream: _Stream = seen["_stream"]
         k, n, p = self.n_components, seen["n_samples_seen_"], seen["n_features_in_"]
         needed = p if k == "mle" else k
         if isinstance(needed, Integral) and n < needed <= p:
             raise _sklearn.not_fitted(self, f"It has seen {n} row(s), and n_components={k!r} needs {needed}.")
-        return stream.solve(n, k, self.scale, (self.n_jobs, None)) | seen
+        return stream.solve(n, k, self.scale, Call(self.n_jobs)) | seen
 
     if not TYPE_CHECKING:  # or a misspelt attribute would pass
 
         def __getattr__(self, name):
-            return self._fitted()[name] if name in SOLVED else object.__getattribute__(self, name)
+            if name in SOLVED and name in (attributes := self._attributes()):
+                return attributes[name]
+            if name in SOLVED and "components_" not in attributes:
+                raise _sklearn.not_fitted(self)
+            return object.__getattribute__(self, name)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(SOLVED if "_stream" in vars(self) else ())]

@@ -6,7 +6,7 @@ from . import _native
 from ._data import Data
 from ._probabilistic import ProbabilisticPCA
 from ._random import seed_of
-from ._types import Call, Seed
+from ._types import Call, Seed, Settings
 from ._warnings import warn_of_overflow
 
 
@@ -87,7 +87,12 @@ class PCA(ProbabilisticPCA):
         self.verbose = verbose
 
     def _solve(self, data: Data, call: Call) -> dict[str, Any]:
-        solver, steps = ("svd_solver", self.svd_solver), ("iterated_power", self.iterated_power)
-        settings = (*solver, self.tol, *steps, self.n_oversamples, seed_of(self.random_state))
+        settings: Settings = {
+            "svd_solver": self.svd_solver,
+            "tol": self.tol,
+            "iterated_power": self.iterated_power,
+            "n_oversamples": self.n_oversamples,
+            "seed": seed_of(self.random_state),
+        }
         fitted = _native.fit_pca(data.native, self.n_components, self.scale, self.whiten, settings, call)
         return warn_of_overflow(fitted)

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from . import _native
 from ._decomposition import Decomposition
 from ._input.arrays import as_array
-from ._types import Array, Matrix, Model
+from ._model import Model, of_pca
+from ._types import Array, Call, Matrix
 
 
 class ControlLimits(NamedTuple):
@@ -28,14 +27,7 @@ class ProbabilisticPCA(Decomposition):
     n_samples_: int
 
     def _model(self, fitted: dict[str, Any]) -> Model:
-        return np.asarray(fitted["components_"]), (
-            fitted["mean_"],
-            fitted["scale_"],
-            fitted["singular_values_"],
-            fitted["noise_variance_"],
-            fitted["n_samples_"],
-            self.whiten,
-        )
+        return of_pca(fitted, self.whiten)
 
     @property
     def loadings_(self) -> Array:
@@ -72,13 +64,19 @@ class ProbabilisticPCA(Decomposition):
     def control_limits(self, X: Matrix, confidence: float = 0.99) -> ControlLimits:
         """The T² and the Q that a share `confidence` of normal new rows stay below.
 
-        `X` holds reference rows, which give the distribution of Q.
+        `X` holds reference rows, which give the distribution of Q: those of the fit, or others.
         """
-        reference = as_array(self.reconstruction_error(X))
-        return ControlLimits(*_native.control_limits(self._model(self._fitted()), reference, confidence))
+        fitted = self._fitted()
+        data = self._open_like(fitted, X)
+
+        def measure(what: str) -> Array:
+            return as_array(self._map_rows(_native.measure, data, fitted, what)[:, 0])
+
+        limits = _native.control_limits(self._model(fitted), measure("q"), lambda: measure("t2"), confidence)
+        return ControlLimits(**limits)
 
     def _matrix(self, what: str) -> Array:
-        return _native.model_matrix(self._model(self._fitted()), what, (self.n_jobs, None))
+        return _native.model_matrix(self._model(self._fitted()), what, Call(self.n_jobs))
 
     def _measure(self, X: Matrix, what: str) -> Any:
         fitted = self._fitted()

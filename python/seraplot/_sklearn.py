@@ -8,9 +8,12 @@ class NotFittedError(ValueError, AttributeError):
     """A model was used before it was fitted."""
 
 
+def not_fitted_error(message: str) -> Exception:
+    return getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)(message)
+
+
 def not_fitted(estimator: object, advice: str = "Call 'fit' first.") -> Exception:
-    kind = getattr(sys.modules.get("sklearn.exceptions"), "NotFittedError", NotFittedError)
-    return kind(f"This {type(estimator).__name__} instance is not fitted yet. {advice}")
+    return not_fitted_error(f"This {type(estimator).__name__} instance is not fitted yet. {advice}")
 
 
 def setting(name: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _columns
+from ._model import for_each_component
 from ._types import Array
 
 HEADINGS = ("component", "variance", "share", "cumulative", "top features")
@@ -67,11 +68,9 @@ def largest(weights: Array, top: int) -> list[int]:
 
 
 def summarize(fitted: dict[str, Any], prefix: str, top: int) -> Summary:
-    k, shares = len(fitted["components_"]), fitted["explained_variance_ratio_"]
-    for name in ("explained_variance_", "explained_variance_ratio_"):
-        if len(fitted[name]) != k:
-            raise ValueError(f"{name} has {len(fitted[name])} values, but components_ has {k} rows")
-    figures = np.transpose([fitted["explained_variance_"], shares, np.cumsum(shares)]).tolist()
+    variances = for_each_component(fitted, "explained_variance_")
+    shares = for_each_component(fitted, "explained_variance_ratio_")
+    figures = np.transpose([variances, shares, np.cumsum(shares)]).tolist()
     rows = []
     for number, (axis, (variance, share, cumulative)) in enumerate(
         zip(fitted["components_"], figures, strict=True), start=1

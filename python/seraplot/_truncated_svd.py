@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import _native
 from ._data import Data
 from ._decomposition import Decomposition
+from ._model import Model
 from ._random import seed_of
-from ._types import Call, Model, Seed
+from ._types import Call, Seed, Settings
 from ._warnings import warn_of_overflow
 
 
@@ -67,9 +66,14 @@ class TruncatedSVD(Decomposition):
         self.verbose = verbose
 
     def _solve(self, data: Data, call: Call) -> dict[str, Any]:
-        solver, steps = ("algorithm", self.algorithm), ("n_iter", self.n_iter)
-        settings = (*solver, self.tol, *steps, self.n_oversamples, seed_of(self.random_state))
+        settings: Settings = {
+            "algorithm": self.algorithm,
+            "tol": self.tol,
+            "n_iter": self.n_iter,
+            "n_oversamples": self.n_oversamples,
+            "seed": seed_of(self.random_state),
+        }
         return warn_of_overflow(_native.fit_truncated_svd(data.native, self.n_components, settings, call))
 
     def _model(self, fitted: dict[str, Any]) -> Model:
-        return np.asarray(fitted["components_"]), None
+        return {"components_": fitted["components_"]}

@@ -1,7 +1,7 @@
-"""Type aliases shared by the package and the native module's stub."""
+"""Types shared by the package and the native module's stub."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,25 @@ Matrix: TypeAlias = Any
 Labels: TypeAlias = list[Any]
 Seed: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
 Progress: TypeAlias = Callable[[str, int, float], None]
-# n_jobs, and who is told of progress.
-Call: TypeAlias = tuple[int | None, Progress | None]
-# The solver's parameter name and value, tol, the steps' parameter name and value, n_oversamples, the seed.
-Settings: TypeAlias = tuple[str, str, float | None, str, int | str, int, int]
-# components_, and for PCA (mean_, scale_, singular_values_, noise_variance_, n_samples_, whiten).
-Model: TypeAlias = "tuple[Array, tuple[Array, Array, Array, float, int, bool] | None]"
+
+
+class Call(NamedTuple):
+    """How one native call runs."""
+
+    n_jobs: int | None = None
+    progress: Progress | None = None
+
+
+class Settings(TypedDict):
+    """How to solve, under the caller's own names for the parameters, which errors repeat."""
+
+    # One of these three,
+    svd_solver: NotRequired[str]
+    algorithm: NotRequired[str]
+    solver: NotRequired[str]
+    # and one of these two.
+    iterated_power: NotRequired[int | str]
+    n_iter: NotRequired[int]
+    tol: float | None
+    n_oversamples: int
+    seed: int

@@ -13,6 +13,7 @@ from . import _columns
 from ._decomposition import Decomposition
 from ._input.alignment import require_aligned
 from ._input.arrays import as_array
+from ._model import for_each_component
 from ._plot_points import draw_points
 from ._plot_text import LITERAL, shortened, spread_out
 from ._summary import largest
@@ -28,7 +29,7 @@ MOST_POINTS = 20_000
 
 def scree(model: Decomposition, *, ax: Axes | None = None) -> Axes:
     """Each component's share of the variance, and the running total."""
-    shares = model._fitted()["explained_variance_ratio_"]
+    shares = for_each_component(model._fitted(), "explained_variance_ratio_")
     ax, numbers, few = _axes(ax), np.arange(1, len(shares) + 1), len(shares) <= MOST_BARS
     if few:
         ax.bar(numbers, shares, color="C0", label="each")
@@ -125,7 +126,7 @@ def _axes(ax: Axes | None) -> Axes:
 
 
 def _title(model: Decomposition, component: int) -> str:
-    shares = model._fitted()["explained_variance_ratio_"]
+    shares = for_each_component(model._fitted(), "explained_variance_ratio_")
     if not 0 <= component < len(shares):
         raise ValueError(f"there is no component {component}: the model has {len(shares)}, counted from 0")
     return f"{model._component_prefix}{component + 1} ({shares[component]:.1%})"
@@ -133,5 +134,6 @@ def _title(model: Decomposition, component: int) -> str:
 
 def _weights(model: Any) -> tuple[Array, str]:
     """How much each feature counts in each component, of shape (p, k), and what that is called."""
-    matrix = getattr(model, "loadings_", None)
-    return (model.components_.T, "weight") if matrix is None else (matrix, "loading")
+    if hasattr(type(model), "loadings_"):
+        return model.loadings_, "loading"
+    return model._fitted()["components_"].T, "weight"

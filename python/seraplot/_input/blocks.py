@@ -77,7 +77,7 @@ class Rows:
         self.dtype = stored_dtype(_input.read(np.empty((0, shape[1]), dtype)))
         # The stored values, if the blocks are sparse.
         self.entries = entries
-        self.call: Call = (None, None)
+        self.call = Call()
         # Overrides the height of a block.
         self.batch_size: int | None = None
         self._row_bytes = row_bytes or max(1, shape[1] * dtype.itemsize)
@@ -95,7 +95,7 @@ class Rows:
                     progress("pass", start + block.shape[0], self.shape[0])
 
         with closing(self.blocks(least)) as blocks:
-            return _native.run_pass(request, reported(blocks), (n_jobs, None))
+            return _native.run_pass(request, reported(blocks), Call(n_jobs))
 
     def blocks(self, least_rows: int = 0) -> Generator[tuple[int, Data], None, None]:
         """Each block with the number of its first row. A thread reads the next while this one is used."""

@@ -51,7 +51,7 @@ class Chunks:
         self.heights = heights
         # Whether the rows or the stored values have yet to be counted.
         self.needs_census = heights is None
-        self.call: Call = (None, None)
+        self.call = Call()
         self._entries: int | None = None
         # The census's moments, and the passes that they can stand for.
         self._moments: Any = None

@@ -12,7 +12,7 @@ from .. import _native
 from .._columns import positions
 from .._data import Data, RowFunction
 from .._loaded import is_instance
-from .._types import Array, Labels, Matrix
+from .._types import Array, Call, Labels, Matrix
 from . import read
 from .sparse import checked_sparse, is_sparse, pydata_as_scipy
 
@@ -63,7 +63,7 @@ class Outcome(NamedTuple):
 def run_pass(shared: tuple[dict[str, Any], int], place: Place, pieces: list[Matrix]) -> Outcome:
     (request, n_jobs), (data, entries) = shared, place.open(pieces)
     with place.counting_from_chunk(place.first_row is None):
-        partial = _native.run_pass(request, [(place.first_row or 0, data.native)], (n_jobs, None))
+        partial = _native.run_pass(request, [(place.first_row or 0, data.native)], Call(n_jobs))
     return Outcome(partial, [data.shape[0]], entries)
 
 

@@ -26,7 +26,7 @@ class Stream(Data):
         _, batch = first
         super().__init__(None, (0, batch.shape[1]), batch.names)
         self._batches = chain([first], filled)
-        self._call: Call = (None, None)
+        self._call = Call()
 
     def attend(self, call: Call) -> None:
         self._call = call

@@ -1,97 +1,45 @@
 //! Using a fitted model, which is borrowed from the estimator's attributes.
 
-use numpy::PyUntypedArray;
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use seraplot::{Error, Gaussian, Precision, Projection, Quadratic};
+use pyo3::types::{IntoPyDict, PyDict};
+use seraplot::{ControlLimits, Error, Model, Precision, Quadratic};
 
-use crate::arrays::{dense, export_finite, filled, largest, vector};
-use crate::call::{Call, exception};
+use crate::arrays::{export_finite, filled, largest, vector};
+use crate::call::{Call, exception, foreign};
 use crate::input::{Held, RowMap};
-use crate::params::{count, flag, number};
+use crate::model::Attributes;
+use crate::params::number;
 
-/// `(components_, statistics)`, with no statistics for a truncated SVD.
-#[derive(FromPyObject)]
-pub struct Model<'py>(Bound<'py, PyUntypedArray>, Option<Statistics<'py>>);
-
-/// `(mean_, scale_, singular_values_, noise_variance_, n_samples_, whiten)`.
-#[derive(FromPyObject)]
-struct Statistics<'py>(
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-);
-
-impl Model<'_> {
-    fn projection(&self) -> PyResult<Projection<'_>> {
-        let mut projection = Projection {
-            components: dense("components_", &self.0)?,
-            mean: None,
-            scale: None,
-            whitening: None,
-        };
-        if let Some(Statistics(mean, scale, singular_values, _, samples, whiten)) = &self.1 {
-            projection.mean = Some(vector("mean_", mean)?);
-            projection.scale = Some(vector("scale_", scale)?);
-            if flag("whiten", whiten)? {
-                projection.whitening = Some(Projection::deviations(
-                    &vector("singular_values_", singular_values)?,
-                    count("n_samples_", samples)?,
-                ));
-            }
-        }
-        projection.checked().map_err(exception)
+/// The result is float32 if the model and the data both are.
+fn map_rows<'py>(
+    py: Python<'py>,
+    model: &Model,
+    x: &Held,
+    map: RowMap,
+    call: &Call,
+    first_row: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    let input = x.input()?;
+    let shape = (input.shape()[0], if let RowMap::Affine(map) = &map { map.weights.dim()[0] } else { 1 });
+    let precision =
+        if model.float_type() == Precision::Single { input.element().precision() } else { Precision::Double };
+    let explain = |error| explain(error, &map, precision, first_row);
+    #[cfg(feature = "cuda")]
+    if let crate::input::Input::Cuda(data) = input
+        && let Some(result) = data.filled(py, shape, precision, |out| {
+            call.run(py, |cx| data.map_rows(cx, &map, out).map_err(explain))
+        })?
+    {
+        return Ok(result);
     }
-
-    fn gaussian(&self) -> PyResult<Gaussian<'_>> {
-        let Statistics(_, _, singular_values, noise, samples, _) =
-            self.1.as_ref().ok_or_else(|| PyValueError::new_err("this needs a PCA"))?;
-        let (noise, samples) = (number("noise_variance_", noise)?, count("n_samples_", samples)?);
-        Gaussian::new(self.projection()?, &vector("singular_values_", singular_values)?, noise, samples)
-            .map_err(exception)
-    }
-
-    fn precision(&self) -> PyResult<Precision> {
-        Ok(dense("components_", &self.0)?.stored().precision())
-    }
-
-    /// The result is float32 if the model and the data both are.
-    fn map_rows<'py>(
-        &self,
-        py: Python<'py>,
-        x: &Held,
-        map: RowMap,
-        call: &Call,
-        first_row: usize,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let input = x.input()?;
-        let shape = (input.shape()[0], if let RowMap::Affine(map) = &map { map.weights.dim()[0] } else { 1 });
-        let precision = if self.precision()? == Precision::Single {
-            input.element().precision()
-        } else {
-            Precision::Double
-        };
-        let explain = |error| explain(error, &map, precision, first_row);
-        #[cfg(feature = "cuda")]
-        if let crate::input::Input::Cuda(data) = input
-            && let Some(result) = data.filled(py, shape, precision, |out| {
-                call.run(py, |cx| data.map_rows(cx, &map, out).map_err(explain))
-            })?
-        {
-            return Ok(result);
-        }
-        if precision == Precision::Single {
-            filled::<f32>(py, shape, |out| {
-                call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
-            })
-        } else {
-            filled::<f64>(py, shape, |out| {
-                call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
-            })
-        }
+    if precision == Precision::Single {
+        filled::<f32>(py, shape, |out| {
+            call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
+        })
+    } else {
+        filled::<f64>(py, shape, |out| {
+            call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
+        })
     }
 }
 
@@ -113,65 +61,64 @@ fn explain(error: Error, map: &RowMap, precision: Precision, first_row: usize) -
 #[pyfunction]
 pub fn project<'py>(
     py: Python<'py>,
-    model: Model,
+    model: Attributes,
     inverse: bool,
     call: Call,
     x: Held,
     first_row: usize,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let projection = model.projection()?;
-    model.map_rows(
-        py,
-        &x,
-        RowMap::Affine(if inverse { projection.backward() } else { projection.forward() }),
-        &call,
-        first_row,
-    )
+    let model = model.for_scores()?;
+    let map = if inverse { model.backward() } else { model.forward() };
+    map_rows(py, &model, &x, RowMap::Affine(map.map_err(exception)?), &call, first_row)
 }
 
 /// One column of "t2", "q" or "log_likelihood".
 #[pyfunction]
 pub fn measure<'py>(
     py: Python<'py>,
-    model: Model,
+    model: Attributes,
     what: &str,
     call: Call,
     x: Held,
     first_row: usize,
 ) -> PyResult<Bound<'py, PyAny>> {
+    let model = model.whole()?;
     let form = match what {
-        "t2" => model.gaussian()?.hotelling(),
-        "q" => model.gaussian()?.residual(),
-        _ => model.gaussian()?.log_likelihood().map_err(exception)?,
+        "t2" => model.hotelling(),
+        "q" => model.residual(),
+        _ => model.log_likelihood(),
     };
-    model.map_rows(py, &x, RowMap::Quadratic(form), &call, first_row)
+    map_rows(py, &model, &x, RowMap::Quadratic(form.map_err(exception)?), &call, first_row)
 }
 
 /// The model's "covariance", "precision" or "loadings".
 #[pyfunction]
 pub fn model_matrix<'py>(
     py: Python<'py>,
-    model: Model,
+    model: Attributes,
     what: &str,
     call: Call,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let gaussian = model.gaussian()?;
+    let model = model.whole()?;
     let matrix = call.run(py, |cx| match what {
-        "covariance" => gaussian.covariance(cx),
-        "precision" => gaussian.precision(cx),
-        _ => gaussian.loadings(),
+        "covariance" => model.covariance(cx),
+        "precision" => model.precision(cx),
+        _ => model.loadings(),
     });
-    export_finite(py, &format!("the entries of the {what}"), matrix?, model.precision()?)
+    export_finite(py, &format!("the entries of the {what}"), matrix?, model.float_type())
 }
 
-/// The limits of T² and Q, given Q on the reference rows.
+/// The limits "t2" and "q", given Q on the reference rows, and a function that gives their T².
 #[pyfunction]
-pub fn control_limits(
-    model: Model,
-    reference: &Bound<PyAny>,
+pub fn control_limits<'py>(
+    model: Attributes,
+    q: &Bound<'py, PyAny>,
+    t2: &Bound<PyAny>,
     confidence: &Bound<PyAny>,
-) -> PyResult<(f64, f64)> {
-    let limits =
-        model.gaussian()?.control_limits(vector("Q", reference)?.view(), number("confidence", confidence)?);
-    limits.map(|limits| (limits.t2, limits.q)).map_err(exception)
+) -> PyResult<Bound<'py, PyDict>> {
+    let py = q.py();
+    let t2 = || t2.call0().and_then(|t2| vector("T²", &t2)).map_err(foreign);
+    let limits = model.whole()?.control_limits(vector("Q", q)?.view(), t2, number("confidence", confidence)?);
+    let ControlLimits { t2, q } = limits.map_err(exception)?;
+    [("t2", t2), ("q", q)].into_py_dict(py)
 }

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use seraplot::{Context, Error, Event, InstructionSet, Observer};
 
@@ -13,7 +14,7 @@ use crate::threads::{instruction_set, projected_if_asked, thread_count};
 /// How often a running call takes the GIL.
 const POLL: Duration = Duration::from_millis(50);
 
-/// The settings of one call, from the pair `(n_jobs, progress)`.
+/// The settings of one call, from the Python record `Call`.
 pub struct Call {
     threads: usize,
     simd: InstructionSet,
@@ -25,12 +26,12 @@ pub struct Call {
 impl<'py> FromPyObject<'_, 'py> for Call {
     type Error = PyErr;
 
-    fn extract(pair: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let (n_jobs, progress): (Bound<PyAny>, Option<Py<PyAny>>) = pair.extract()?;
+    fn extract(record: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let py = record.py();
         Ok(Self {
-            threads: thread_count(&n_jobs)?,
+            threads: thread_count(&record.getattr(intern!(py, "n_jobs"))?)?,
             simd: instruction_set()?,
-            progress,
+            progress: record.getattr(intern!(py, "progress"))?.extract()?,
             polled: Instant::now().into(),
         })
     }
@@ -95,6 +96,10 @@ pub fn foreign(error: PyErr) -> Error {
 pub fn exception(error: Error) -> PyErr {
     match error {
         Error::Invalid(_) | Error::NotFinite { .. } => PyValueError::new_err(error.to_string()),
+        Error::Missing(name) => Python::attach(|py| {
+            let error = py.import("seraplot._model").and_then(|model| model.call_method1("missing", (name,)));
+            error.map_or_else(|failure| failure, PyErr::from_value)
+        }),
         Error::OutOfMemory(_) | Error::OutOfDeviceMemory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Runtime(_) | Error::Cancelled => PyRuntimeError::new_err(error.to_string()),
         Error::Foreign(inner) => {

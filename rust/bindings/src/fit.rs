@@ -10,6 +10,7 @@ use seraplot::{Context, Operator, Options, Pca, PcaParams, Precision, Rank, Svd,
 use crate::arrays::{export, export_finite, vector};
 use crate::call::Call;
 use crate::input::{Held, Job};
+use crate::model::exact_mean_attribute;
 use crate::params::{Settings, count, flag, rank};
 
 const SINGULAR: &str = "the singular values of X";
@@ -49,10 +50,12 @@ fn attributes<'py>(
 }
 
 pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bound<PyDict>> {
+    let exact_mean = exact_mean_attribute(py, pca.exact_mean(precision))?;
     let vectors = [pca.singular_values, pca.explained_variance, pca.explained_variance_ratio];
     let fitted = attributes(py, precision, pca.components, vectors, pca.solver)?;
     let scale = pca.scale.unwrap_or_else(|| Array1::ones(pca.mean.len()));
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
+    fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
     fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
     fitted.set_item(intern!(py, "noise_variance_"), pca.noise_variance)?;
     fitted.set_item(intern!(py, "n_samples_"), pca.samples)?;

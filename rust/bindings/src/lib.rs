@@ -11,6 +11,7 @@ mod cuda;
 mod fit;
 mod incremental;
 mod input;
+mod model;
 mod params;
 mod passes;
 mod threads;

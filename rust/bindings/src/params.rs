@@ -1,8 +1,9 @@
 //! Python parameter values as the core's types. The core checks their ranges.
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyString};
+use pyo3::types::{PyBool, PyDict, PyString};
 use seraplot::{Options, Rank, Solver};
 
 fn wrong_type(name: &str, value: &Bound<PyAny>, wanted: &str) -> PyErr {
@@ -55,38 +56,47 @@ pub fn solver(name: &str, value: &Bound<PyAny>) -> PyResult<(Solver, Option<f64>
     }
 }
 
-/// `(solver's parameter name, solver, tol, steps' parameter name, steps, n_oversamples, seed)`.
+/// The Python record `Settings`. Its keys are the caller's names for the parameters, which errors repeat.
 #[derive(FromPyObject)]
-pub struct Settings<'py>(
-    Bound<'py, PyString>,
-    Bound<'py, PyAny>,
-    Option<Bound<'py, PyAny>>,
-    Bound<'py, PyString>,
-    Bound<'py, PyAny>,
-    Bound<'py, PyAny>,
-    u64,
-);
+pub struct Settings<'py>(Bound<'py, PyDict>);
 
 impl Settings<'_> {
     pub fn options(&self) -> PyResult<Options> {
-        let Self(solver_name, solver_value, tol, steps_name, steps, oversamples, seed) = self;
-        let (solver, implied_tol) = solver(solver_name.to_str()?, solver_value)?;
-        let power_steps = match steps_name.to_str()? {
-            // It counts products with X or its transpose, of which a power step has two.
-            "n_iter" => Some(count("n_iter", steps)?.div_ceil(2)),
-            _ if text(steps) == Some("auto") => None,
-            name if integer(name, steps).is_err() => {
-                return Err(wrong_type(name, steps, "an integer or 'auto'"));
-            }
-            name => Some(count(name, steps)?),
-        };
-        let tol = tol.as_ref().map(|tol| number("tol", tol)).transpose()?.or(implied_tol);
+        let py = self.0.py();
+        let get = |name| self.0.as_any().get_item(name);
+        let (solver, implied_tol) = self.solver()?;
+        let tol = get(intern!(py, "tol"))?;
         Ok(Options {
             solver,
-            tol,
-            power_steps,
-            oversamples: count("n_oversamples", oversamples)?,
-            seed: *seed,
+            power_steps: self.power_steps()?,
+            tol: if tol.is_none() { implied_tol } else { Some(number("tol", &tol)?) },
+            oversamples: count("n_oversamples", &get(intern!(py, "n_oversamples"))?)?,
+            seed: get(intern!(py, "seed"))?.extract()?,
         })
+    }
+
+    fn solver(&self) -> PyResult<(Solver, Option<f64>)> {
+        let py = self.0.py();
+        for name in [intern!(py, "svd_solver"), intern!(py, "algorithm"), intern!(py, "solver")] {
+            if let Some(value) = self.0.get_item(name)? {
+                return solver(name.to_str()?, &value);
+            }
+        }
+        Err(PyTypeError::new_err("the settings name no solver"))
+    }
+
+    fn power_steps(&self) -> PyResult<Option<usize>> {
+        const NAME: &str = "iterated_power";
+        let py = self.0.py();
+        let Some(steps) = self.0.get_item(intern!(py, NAME))? else {
+            // It counts products with X or its transpose, of which a power step has two.
+            let products = count("n_iter", &self.0.as_any().get_item(intern!(py, "n_iter"))?)?;
+            return Ok(Some(products.div_ceil(2)));
+        };
+        if text(&steps) == Some("auto") {
+            return Ok(None);
+        }
+        integer(NAME, &steps).map_err(|_| wrong_type(NAME, &steps, "an integer or 'auto'"))?;
+        count(NAME, &steps).map(Some)
     }
 }

@@ -10,7 +10,7 @@
 //! assert!((pca.explained_variance[0] - 5.0).abs() < 1e-12);
 //!
 //! let mut scores = Array2::<f64>::zeros((3, 1));
-//! x.apply(&cx, &pca.projection(false).forward(), scores.view_mut().into())?;
+//! x.apply(&cx, &pca.model(false).forward()?, scores.view_mut().into())?;
 //! assert!((scores[[2, 0]] - 5f64.sqrt()).abs() < 1e-12);
 //! # Ok::<(), seraplot::Error>(())
 //! ```

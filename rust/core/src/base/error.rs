@@ -9,6 +9,9 @@ pub enum Error {
     /// A parameter or an input is out of range or of the wrong shape.
     #[error("{0}")]
     Invalid(String),
+    /// A model lacks this field, which the call needs.
+    #[error("the model has no {0}")]
+    Missing(&'static str),
     /// A cell of the data is NaN or infinite.
     #[error("X holds {} at row {row}, column {column}", if value.is_nan() { "NaN" } else { "infinity" })]
     NotFinite {

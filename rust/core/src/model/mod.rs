@@ -1,17 +1,19 @@
 //! The statistics: variances, ratios, noise, whitening and what is built on them.
 
+mod fitted;
 mod gaussian;
 mod incremental;
+mod limits;
 mod pca;
 mod projection;
 mod rank;
 mod svd;
 mod truncated_svd;
 
-pub use gaussian::{ControlLimits, Gaussian};
+pub use fitted::{ExactMean, Model};
 pub use incremental::{Accumulator, Summary};
+pub use limits::ControlLimits;
 pub use pca::{Pca, PcaParams};
-pub use projection::Projection;
 pub use rank::Rank;
 pub use svd::{Svd, ridge, svd};
 pub use truncated_svd::TruncatedSvd;

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::{Projection, Rank, spread, whole_shape};
+use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result};
 use crate::pass::{Operator, Support};
 use crate::solver::{Decomposition, Goal, Options, Solver, decompose};
@@ -43,6 +43,8 @@ pub struct Pca {
     pub explained_variance_ratio: Array1<f64>,
     /// The column means.
     pub mean: Array1<f64>,
+    /// What rounding to float64 took from them.
+    pub mean_remainder: Array1<f64>,
     /// The columns' divisors, if they were scaled.
     pub scale: Option<Array1<f64>>,
     /// The discarded variance over p - k.
@@ -98,20 +100,11 @@ impl Pca {
             singular_values,
             components: spread(support, axes, 0.0)?,
             mean: spread_row(survey.mean(), 0.0)?,
+            mean_remainder: spread_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
             scale: scale.map(|scale| -> Result<_> { spread_row(scale.recip(), 1.0) }).transpose()?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
             samples: n,
             solver,
         })
-    }
-
-    /// The map to scores and back.
-    pub fn projection(&self, whiten: bool) -> Projection<'_> {
-        Projection {
-            components: self.components.view().into(),
-            mean: Some(self.mean.clone()),
-            scale: self.scale.clone(),
-            whitening: whiten.then(|| Projection::deviations(&self.singular_values, self.samples)),
-        }
     }
 }

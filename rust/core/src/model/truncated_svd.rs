@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::{Projection, Rank, spread, whole_shape};
+use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result};
 use crate::linalg::{Backend, Cpu};
 use crate::pass::{Centring, Operator, Scatter};
@@ -51,11 +51,6 @@ impl TruncatedSvd {
             explained_variance_ratio: ratios.slice_move(s![..k]),
             solver,
         })
-    }
-
-    /// The map to scores and back.
-    pub fn projection(&self) -> Projection<'_> {
-        Projection { components: self.components.view().into(), mean: None, scale: None, whitening: None }
     }
 }
 

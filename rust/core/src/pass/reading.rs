@@ -28,6 +28,14 @@ impl Centre {
             .and(scale)
             .map_collect(|origin, &offset, &scale| origin + unscaled(offset, scale))
     }
+
+    /// What [`Self::in_units`] rounds away (Fast2Sum). It matters only where the origin is the larger term.
+    pub(crate) fn remainder(&self, scale: Option<&Array1<f64>>) -> Array1<f64> {
+        Array1::from_shape_fn(self.origin.len(), |j| {
+            let offset = self.offset[j] / scale.map_or(1.0, |scale| scale[j]);
+            offset - ((self.origin[j] + offset) - self.origin[j])
+        })
+    }
 }
 
 impl From<Array1<f64>> for Centre {

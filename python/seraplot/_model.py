@@ -1,0 +1,88 @@
+"""An estimator's attributes are its model. Methods use them as they stand, assigned or fitted."""
+
+from typing import Any, Required, TypedDict, cast
+
+import numpy as np
+
+from . import _sklearn
+from ._types import Array, Matrix
+
+
+class ExactMean(TypedDict):
+    """`mean_` as the fit left it, and what its float type could not hold."""
+
+    rounded: Array
+    remainder: Array
+
+
+class Model(TypedDict, total=False):
+    """What the native module applies. It checks the fields that a call needs, and names a missing one."""
+
+    components_: Required[Array]
+    centred: bool
+    whiten: bool
+    mean_: Matrix
+    _exact_mean: ExactMean | None
+    scale_: Matrix
+    explained_variance_: Matrix
+    singular_values_: Matrix
+    noise_variance_: float
+    n_samples_: int
+
+
+_FIELDS = tuple(Model.__annotations__)
+
+
+def of_pca(fitted: dict[str, Any], whiten: bool) -> Model:
+    model = {name: fitted[name] for name in _FIELDS if name in fitted}
+    model["centred"] = True
+    model["whiten"] = whiten
+    return cast(Model, model)
+
+
+def missing(name: str) -> Exception:
+    return _sklearn.not_fitted_error(f"this needs {name}, which the model lacks. Assign it, or call 'fit'.")
+
+
+def settle(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Completes a snapshot of the attributes with what follows from `components_`."""
+    components = attributes["components_"] = np.asarray(attributes["components_"])
+    if components.ndim != 2:
+        raise ValueError(f"components_ must have 2 dimensions, not {components.ndim}")
+    if attributes.get("n_features_in_") != components.shape[1]:
+        attributes["n_features_in_"] = components.shape[1]
+        if attributes.get("mean_") is not None:
+            # Or the mistake would be blamed on X.
+            _vector(attributes, "mean_", axis=1)
+        if "feature_names_in_" not in attributes:
+            attributes["_column_labels"] = None
+    if "feature_names_in_" in attributes:
+        _vector(attributes, "feature_names_in_", axis=1)
+    return attributes
+
+
+def with_labels(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Makes `feature_names_in_` the labels that are checked. Other labels are stored only if not text."""
+    if "feature_names_in_" in attributes:
+        if (names := attributes["feature_names_in_"]) is None:
+            del attributes["feature_names_in_"]
+        else:
+            attributes["_column_labels"] = list(map(str, names))
+    return attributes
+
+
+def for_each_component(fitted: dict[str, Any], name: str) -> Array:
+    """The attribute of this name, which must have one number for each component."""
+    return _vector(fitted, name, axis=0)
+
+
+def _vector(fitted: dict[str, Any], name: str, axis: int) -> Array:
+    if fitted.get(name) is None:
+        raise missing(name)
+    values, shape = np.asarray(fitted[name]), fitted["components_"].shape
+    if values.ndim != 1:
+        raise ValueError(f"{name} must have 1 dimension, not {values.ndim}")
+    if len(values) != shape[axis]:
+        parts = "columns" if axis else "rows"
+        raise ValueError(f"{name} has {len(values)} values, but components_ has {shape[axis]} {parts}")
+    return values

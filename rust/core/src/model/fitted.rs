@@ -1,0 +1,192 @@
+//! The record of a fitted model. It borrows its axes, so a stored model needs no conversion.
+
+use ndarray::{Array1, Zip};
+
+use super::{Pca, TruncatedSvd};
+use crate::base::{Error, Precision, Result, require};
+use crate::data::Dense;
+use crate::pass::Centre;
+
+/// A rounded mean needs its remainder if that moves a score by more than this many standard deviations in
+/// float32 and in float64: a tenth of the promised accuracy.
+const NEGLIGIBLE_SHIFT_SINGLE: f64 = 1e-5;
+const NEGLIGIBLE_SHIFT_DOUBLE: f64 = 1e-8;
+
+/// A model with k axes in p features. Its methods use the fields as they stand, and check only those that they
+/// need. Errors call each field by the name of its Python attribute.
+#[derive(Clone, Debug)]
+pub struct Model<'a> {
+    /// The axes, k × p. Their type is the model's precision.
+    pub components: Dense<'a>,
+    /// Whether rows are centred, which takes a `mean`. Those of a truncated SVD are not.
+    pub centred: bool,
+    /// Whether scores are divided by their standard deviations.
+    pub whiten: bool,
+    /// One for each feature.
+    pub mean: Option<Array1<f64>>,
+    /// The digits that `mean` lacks. A column uses them only while its mean is the one that they belong to.
+    pub exact_mean: Option<ExactMean>,
+    /// The divisor of each feature. `None` is 1.
+    pub scale: Option<Array1<f64>>,
+    /// The variance of each score.
+    pub explained_variance: Option<Array1<f64>>,
+    /// With `samples`, they stand in for a variance that has overflowed or underflowed.
+    pub singular_values: Option<Array1<f64>>,
+    /// The variance in each direction across the axes.
+    pub noise_variance: Option<f64>,
+    /// The number of rows that were fitted.
+    pub samples: Option<usize>,
+}
+
+/// Column means as `rounded + remainder`, because one float cannot hold a huge mean to within a small spread.
+#[derive(Clone, Debug)]
+pub struct ExactMean {
+    /// The means in the model's precision.
+    pub rounded: Array1<f64>,
+    /// What that rounding took away.
+    pub remainder: Array1<f64>,
+}
+
+impl<'a> Model<'a> {
+    /// The product with these axes, and nothing else.
+    pub fn new(components: Dense<'a>) -> Self {
+        Self {
+            components,
+            centred: false,
+            whiten: false,
+            mean: None,
+            exact_mean: None,
+            scale: None,
+            explained_variance: None,
+            singular_values: None,
+            noise_variance: None,
+            samples: None,
+        }
+    }
+
+    /// The type of the axes.
+    pub fn float_type(&self) -> Precision {
+        self.components.stored().precision()
+    }
+
+    /// The divisors, unless they do nothing.
+    pub(super) fn divisors(&self) -> Result<Option<&Array1<f64>>> {
+        if self.scale.iter().flatten().all(|&divisor| divisor == 1.0) {
+            return Ok(None);
+        }
+        let scale = self.vector("scale_", &self.scale, self.components.dim()[1])?;
+        require!(scale.iter().all(|divisor| divisor.is_finite()), "scale_ must be finite");
+        require!(scale.iter().all(|&divisor| divisor != 0.0), "scale_ holds 0: rescale X, or give 1 instead");
+        Ok(Some(scale))
+    }
+
+    /// The mean, with its remainder in scaled units as the offset.
+    pub(super) fn centre(&self, divisors: Option<&Array1<f64>>) -> Result<Option<Centre>> {
+        if !self.centred {
+            return Ok(None);
+        }
+        let mean = self.vector("mean_", &self.mean, self.components.dim()[1])?;
+        require!(mean.iter().all(|value| value.is_finite()), "mean_ must be finite");
+        let mut centre = Centre::from(mean.clone());
+        if let Some(ExactMean { rounded, remainder }) = &self.exact_mean
+            && rounded.len() == mean.len()
+            && remainder.len() == mean.len()
+        {
+            let rest = Zip::from(mean).and(rounded).and(remainder);
+            let rest = rest.map_collect(|mean, rounded, &rest| if mean == rounded { rest } else { 0.0 });
+            centre.offset = divisors.into_iter().fold(rest, |rest, divisors| rest / divisors);
+        }
+        Ok(Some(centre))
+    }
+
+    /// The standard deviation of each score: √variance, or s / √(n - 1) where the variance is what the model's
+    /// float type made of a square beyond its range. A null direction has 0.
+    pub fn deviations(&self) -> Result<Array1<f64>> {
+        let variances =
+            self.vector("explained_variance_", &self.explained_variance, self.components.dim()[0])?;
+        require!(variances.iter().all(|&variance| variance >= 0.0), "explained_variance_ must be at least 0");
+        let mut deviations = variances.sqrt();
+        if let (Some(singular_values), Some(n)) = (&self.singular_values, self.samples) {
+            let root = (n.max(2) as f64 - 1.0).sqrt();
+            for ((deviation, &variance), s) in deviations.iter_mut().zip(variances).zip(singular_values) {
+                if is_lost_square(variance, s / root, self.float_type()) {
+                    *deviation = s / root;
+                }
+            }
+        }
+        require!(
+            deviations.iter().all(|deviation| deviation.is_finite()),
+            "explained_variance_ holds inf, and singular_values_ and n_samples_ do not give its value"
+        );
+        Ok(deviations)
+    }
+
+    fn vector<'v>(
+        &self,
+        name: &'static str,
+        values: &'v Option<Array1<f64>>,
+        needed: usize,
+    ) -> Result<&'v Array1<f64>> {
+        let values = values.as_ref().ok_or(Error::Missing(name))?;
+        let [k, p] = self.components.dim();
+        require!(
+            values.len() == needed,
+            "{name} has {} values, but components_ of shape ({k}, {p}) needs {needed}",
+            values.len()
+        );
+        Ok(values)
+    }
+}
+
+/// Whether `stored` is `root²` after an overflow or an underflow of this float type.
+fn is_lost_square(stored: f64, root: f64, precision: Precision) -> bool {
+    let (least, most, epsilon) = match precision {
+        Precision::Single => (f32::MIN_POSITIVE.into(), f32::MAX.into(), f32::EPSILON.into()),
+        Precision::Double => (f64::MIN_POSITIVE, f64::MAX, f64::EPSILON),
+    };
+    // The root has been rounded too, which moves its square by a few of the smallest steps.
+    let slack = 4.0 * epsilon;
+    let overflowed = stored == f64::INFINITY && root * root >= most * (1.0 - slack);
+    overflowed || (stored < least && (root * root - stored).abs() <= least * slack)
+}
+
+impl Pca {
+    /// The fitted model, in float64.
+    pub fn model(&self, whiten: bool) -> Model<'_> {
+        Model {
+            components: self.components.view().into(),
+            centred: true,
+            whiten,
+            mean: Some(self.mean.clone()),
+            exact_mean: self.exact_mean(Precision::Double),
+            scale: self.scale.clone(),
+            explained_variance: Some(self.explained_variance.clone()),
+            singular_values: Some(self.singular_values.clone()),
+            noise_variance: Some(self.noise_variance),
+            samples: Some(self.samples),
+        }
+    }
+
+    /// The mean in two terms, if its rounding to this precision would leave the scores off centre.
+    pub fn exact_mean(&self, precision: Precision) -> Option<ExactMean> {
+        let single = precision == Precision::Single;
+        let round = |value: f64| if single { f64::from(value as f32) } else { value };
+        let remainder = |j: usize| self.mean[j] - round(self.mean[j]) + self.mean_remainder[j];
+        let [k, p] = [self.components.nrows(), self.mean.len()];
+        let root = (self.samples.max(2) as f64 - 1.0).sqrt();
+        let residual = (self.noise_variance * (p - k) as f64).sqrt();
+        let deviations = self.singular_values.iter().map(|s| s / root).chain([residual]);
+        let least = deviations.filter(|&deviation| deviation > 0.0).fold(f64::INFINITY, f64::min);
+        let shift = |j| remainder(j) / self.scale.as_ref().map_or(1.0, |scale| scale[j]) / least;
+        let shift = (0..p).map(|j| shift(j).powi(2)).sum::<f64>().sqrt();
+        (shift > if single { NEGLIGIBLE_SHIFT_SINGLE } else { NEGLIGIBLE_SHIFT_DOUBLE })
+            .then(|| ExactMean { rounded: self.mean.mapv(round), remainder: (0..p).map(remainder).collect() })
+    }
+}
+
+impl TruncatedSvd {
+    /// The fitted model, in float64.
+    pub fn model(&self) -> Model<'_> {
+        Model::new(self.components.view().into())
+    }
+}

@@ -1,0 +1,118 @@
+//! Control limits: the T² and the Q that a share of normal new rows stay below.
+
+use ndarray::{Array1, ArrayView1};
+use statrs::distribution::{ContinuousCDF, FisherSnedecor, Gamma};
+
+use super::Model;
+use super::gaussian::real_components;
+use crate::base::{Error, Result, require};
+
+/// The gamma distribution takes longer the narrower it is. At this shape it is normal to 2e-4.
+const MAX_SHAPE: f64 = 1e8;
+/// How nearly the sums of T² and Q over the fitted rows equal their values in theory: under the solvers that
+/// converge, in float32; and under the randomized one.
+const CONVERGED: f64 = 1e-4;
+const APPROXIMATE: f64 = 0.05;
+
+/// Thresholds that a share of normal rows stay below.
+#[derive(Clone, Copy, Debug)]
+pub struct ControlLimits {
+    /// For Hotelling's T².
+    pub t2: f64,
+    /// For the squared residual Q.
+    pub q: f64,
+}
+
+impl Model<'_> {
+    /// The limits for new rows at this confidence, given Q on reference rows. If those are as many as the fitted
+    /// rows they may be the same, and `t2` must give their T².
+    ///
+    /// A new row's T² is k (n² - 1) / (n (n - k)) times an F(k, n - k) variable. The fit has moved towards its own
+    /// rows, so their residuals are first divided by 1 - h, with the leverage h = 1/n + T² / (n - 1). That is
+    /// about what each would be had it been left out.
+    pub fn control_limits(
+        &self,
+        q: ArrayView1<f64>,
+        t2: impl FnOnce() -> Result<Array1<f64>>,
+        confidence: f64,
+    ) -> Result<ControlLimits> {
+        require!(
+            0.0 < confidence && confidence < 1.0,
+            "confidence={confidence} must lie strictly between 0 and 1"
+        );
+        require!(q.len() >= 2, "control limits need at least 2 reference rows, not {}", q.len());
+        let samples = self.samples.ok_or(Error::Missing("n_samples_"))?;
+        let real = real_components(&self.deviations()?);
+        require!(real < samples, "n_samples_={samples} rows cannot vary along {real} components");
+        let (n, k) = (samples as f64, real as f64);
+        let mut q = q.to_owned();
+        if q.len() == samples {
+            let t2 = t2()?;
+            require!(t2.len() == samples, "T² has {} values, but Q has {samples}", t2.len());
+            if self.are_fitted_rows(t2.sum() / (n - 1.0), q.sum() / (n - 1.0), k) {
+                require!(
+                    real + 1 < samples || real == self.components.dim()[1],
+                    "{real} components fit these {samples} rows exactly, so they say nothing about Q; give rows \
+                     that the fit has not seen, or keep fewer components"
+                );
+                // Below the accuracy of T², 1 - h is rounding.
+                q.zip_mut_with(&t2, |q, t2| *q /= (1.0 - 1.0 / n - t2 / (n - 1.0)).max(CONVERGED).powi(2));
+            }
+        }
+        let t2 = FisherSnedecor::new(k, n - k)
+            .map_or(0.0, |f| k * (n * n - 1.0) / (n * (n - k)) * quantile(&f, confidence));
+        Ok(ControlLimits { t2, q: limit_of_sample(q, confidence) })
+    }
+
+    /// Over the fitted rows, in any order, ΣT² / (n - 1) = k and ΣQ / (n - 1) = (p - k) σ².
+    fn are_fitted_rows(&self, t2: f64, q: f64, real: f64) -> bool {
+        let is_near = |found: f64, expected: f64, share: f64| (found - expected).abs() <= share * expected;
+        let [k, p] = self.components.dim();
+        let discarded = self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64);
+        // A close match of T² is enough: σ² may be missing, or date from before components were dropped.
+        (real > 0.0 && is_near(t2, real, CONVERGED))
+            || is_near(t2, real, APPROXIMATE) && discarded.is_some_and(|rest| is_near(q, rest, APPROXIMATE))
+    }
+}
+
+/// What a new value stays below with probability c, given r values: their order statistic at c (r + 1), which
+/// assumes no distribution. Beyond the largest value, a gamma distribution extrapolates.
+fn limit_of_sample(mut values: Array1<f64>, confidence: f64) -> f64 {
+    let r = values.len() as f64;
+    let rank = (confidence * (r + 1.0)).max(1.0);
+    let largest = values.fold(0.0, |a, &b| b.max(a));
+    if largest == 0.0 {
+        return 0.0;
+    }
+    if rank >= r {
+        // In units of the largest value, no cube overflows.
+        return largest * if rank > r { gamma_limit(values / largest, confidence).max(1.0) } else { 1.0 };
+    }
+    let values = values.as_slice_memory_order_mut().expect("an owned copy is contiguous");
+    let (_, &mut below, above) = values.select_nth_unstable_by(rank as usize - 1, f64::total_cmp);
+    below + rank.fract() * (above.iter().copied().fold(largest, f64::min) - below)
+}
+
+/// The quantile of the shifted gamma distribution with the values' mean m, variance v and third cumulant κ₃:
+/// m + (Gₐ⁻¹(c) - a) √(v / a), with a = 4 v³ / κ₃². Any weighted sum of χ² variables has κ₃ ≥ 2 v² / m.
+fn gamma_limit(values: Array1<f64>, confidence: f64) -> f64 {
+    let r = values.len() as f64;
+    let mean = values.sum() / r;
+    let variance = values.var(1.0);
+    let third = (values - mean).powi(3).sum() * r / ((r - 1.0) * (r - 2.0).max(1.0));
+    let third = third.max(2.0 * variance * variance / mean);
+    let shape = (4.0 * variance.powi(3) / (third * third)).min(MAX_SHAPE);
+    Gamma::new(shape, shape)
+        .map_or(mean, |gamma| mean + (quantile(&gamma, confidence) - 1.0) * (shape * variance).sqrt())
+}
+
+/// The quantile of a distribution on the positive numbers, by bisection of its logarithm. statrs's own
+/// inverses lose accuracy, or panic, at the millions of degrees of freedom that large fits have.
+fn quantile(distribution: &impl ContinuousCDF<f64, f64>, probability: f64) -> f64 {
+    let (mut low, mut high) = (-100.0f64, 100.0);
+    for _ in 0..60 {
+        let middle = (low + high) / 2.0;
+        *(if distribution.cdf(middle.exp()) < probability { &mut low } else { &mut high }) = middle;
+    }
+    high.exp()
+}
