@@ -89,12 +89,17 @@ def test_assigned_attributes_act_as_in_scikit_learn(kind):
     assert_close(ours.loadings_, theirs.components_.T * np.sqrt([2, 9, 4]), 1e-12)
 
 
-def test_scale_can_be_assigned_or_deleted():
-    model = sp.PCA(3, scale=True).fit(X)
+@both_pcas
+def test_scale_can_be_assigned_or_deleted(kind):
+    model = kind(3, scale=True).fit(X)
     model.scale_ = [1, 2, 3, 4, 5, 6]
     assert_close(model.transform(X), (X - model.mean_) / model.scale_ @ model.components_.T, 1e-12)
     del model.scale_
     assert_close(model.transform(X), (X - model.mean_) @ model.components_.T, 1e-12)
+    del model.mean_
+    with pytest.raises(AttributeError, match="needs mean_"):
+        model.transform(X)
+    assert_allclose(model.fit(X).scale_, X.std(axis=0, ddof=1))
 
 
 @pytest.mark.filterwarnings("ignore:the variance of X overflows")

@@ -72,3 +72,24 @@ def test_the_reader_of_a_batch_may_fork():
         imports=IN_CHILD,
     )
     assert rows == 1200
+
+
+def test_fork_during_the_first_calls_of_a_process():
+    statuses = run_python(
+        """
+        X = np.random.default_rng(0).standard_normal((50, 5))
+
+        def work():
+            for model in (sp.PCA(whiten=True), sp.IncrementalPCA(), sp.TruncatedSVD()):
+                model.fit(X).transform(X)
+            return sp.IncrementalPCA().partial_fit(X).control_limits(X)
+
+        (thread := threading.Thread(target=work)).start()
+        statuses = [status_of_child(work)]
+        while thread.is_alive():
+            statuses.append(status_of_child(work))
+        report(statuses)
+        """,
+        imports=IN_CHILD,
+    )
+    assert set(statuses) == {0}

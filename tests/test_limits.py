@@ -86,6 +86,14 @@ def test_the_fitted_rows_are_known_in_any_form(form, estimator):
     assert_allclose(limit, np.quantile(left_out, 0.9, method="weibull"), rtol=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_as_many_other_rows_are_not_taken_for_the_fitted_ones(seed):
+    train, reference = np.split(rows(seed, 800, np.r_[5 * WIDE[:3], np.ones(197)]), 2)
+    model = sp.PCA(3).fit(train)
+    expected = np.quantile(model.reconstruction_error(reference), 0.99, method="weibull")
+    assert_allclose(model.control_limits(reference).q, expected)
+
+
 def test_the_fitted_rows_are_known_after_components_are_dropped():
     X = rows(0, 60, WIDE[:200])
     model = sp.PCA(8).fit(X)

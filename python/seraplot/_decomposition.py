@@ -10,10 +10,10 @@ import numpy as np
 from . import _columns, _native, _output, _sklearn
 from ._data import Data
 from ._estimator import Estimator
-from ._model import Model, settle, with_labels
+from ._model import Model, settle
 from ._open import open_data
 from ._progress import Bar
-from ._types import Array, Call, Matrix, T
+from ._types import Array, Call, Matrix, T, quiet_call
 from ._warnings import warn
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Decomposition(Estimator, ABC):
         """Makes the passes of `work` with this estimator's threads and progress bar."""
         work = _columns.naming(data.names, work)
         if not self.verbose:
-            data.attend(call := Call(self.n_jobs))
+            data.attend(call := quiet_call(self.n_jobs))
             return work(data, call)
         with Bar(data.shape[0], leave) as progress:
             data.attend(call := Call(self.n_jobs, progress))
@@ -142,7 +142,7 @@ class Decomposition(Estimator, ABC):
         attributes = self._attributes()
         if "components_" not in attributes:
             raise _sklearn.not_fitted(self, "Call 'fit' first, or assign components_.")
-        return settle(with_labels(attributes))
+        return settle(attributes)
 
     def _open_like(self, fitted: dict[str, Any], X: Matrix) -> Data:
         data = self._open_to_apply(X)
@@ -165,7 +165,7 @@ class Decomposition(Estimator, ABC):
     def _map_rows(
         self, native: Callable[..., Array], data: Data, fitted: dict[str, Any], what: object
     ) -> Any:
-        call = Call(data.threads(self.n_jobs))
+        call = quiet_call(data.threads(self.n_jobs))
         # Lazy data runs the function later, so it must name the column itself.
         return data.map_rows(partial(_columns.naming(data.names, native), self._model(fitted), what, call))
 

@@ -11,7 +11,7 @@ from ._input.blocks import FileData
 from ._model import with_labels
 from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
-from ._types import Call, Matrix
+from ._types import Call, Matrix, quiet_call
 from ._warnings import warn_of_overflow
 
 # The attributes that need the eigenproblem, which is solved when one of them is read.
@@ -28,6 +28,9 @@ SOLVED = (
     "singular_values_",
     "solver_",
 )
+
+# What the caller may have done to them.
+_ASSIGNED = frozenset([*SOLVED, "_deleted"])
 
 
 class _Stream:
@@ -194,7 +197,7 @@ class IncrementalPCA(ProbabilisticPCA):
     def _store(self, fitted: dict[str, Any]) -> None:
         super()._store({name: value for name, value in fitted.items() if name not in SOLVED})
         # What the caller assigned belongs to the earlier rows.
-        for name in vars(self).keys() & SOLVED:
+        for name in vars(self).keys() & _ASSIGNED:
             del vars(self)[name]
 
     def _attributes(self) -> dict[str, Any]:
@@ -206,7 +209,18 @@ class IncrementalPCA(ProbabilisticPCA):
         needed = p if k == "mle" else k
         if isinstance(needed, Integral) and n < needed <= p:
             raise _sklearn.not_fitted(self, f"It has seen {n} row(s), and n_components={k!r} needs {needed}.")
-        return stream.solve(n, k, self.scale, Call(self.n_jobs)) | seen
+        attributes = stream.solve(n, k, self.scale, quiet_call(self.n_jobs)) | seen
+        for name in seen.get("_deleted", ()):
+            if name not in seen:
+                attributes.pop(name, None)
+        return attributes
+
+    def __delattr__(self, name: str) -> None:
+        if name in SOLVED and "_stream" in vars(self):
+            # It must not be solved again when it is next read.
+            setattr(self, name, getattr(self, name))
+            self._deleted: tuple[str, ...] = (*vars(self).get("_deleted", ()), name)
+        super().__delattr__(name)
 
     if not TYPE_CHECKING:  # or a misspelt attribute would pass
 

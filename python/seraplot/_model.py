@@ -1,6 +1,6 @@
 """An estimator's attributes are its model. Methods use them as they stand, assigned or fitted."""
 
-from typing import Any, Required, TypedDict, cast
+from typing import Any, Required, TypedDict
 
 import numpy as np
 
@@ -16,7 +16,10 @@ class ExactMean(TypedDict):
 
 
 class Model(TypedDict, total=False):
-    """What the native module applies. It checks the fields that a call needs, and names a missing one."""
+    """What the native module applies. It checks the fields that a call needs, and names a missing one.
+
+    A vector that is None is missing too.
+    """
 
     components_: Required[Array]
     centred: bool
@@ -30,14 +33,22 @@ class Model(TypedDict, total=False):
     n_samples_: int
 
 
-_FIELDS = tuple(Model.__annotations__)
-
-
 def of_pca(fitted: dict[str, Any], whiten: bool) -> Model:
-    model = {name: fitted[name] for name in _FIELDS if name in fitted}
-    model["centred"] = True
-    model["whiten"] = whiten
-    return cast(Model, model)
+    model: Model = {
+        "components_": fitted["components_"],
+        "centred": True,
+        "whiten": whiten,
+        "mean_": fitted.get("mean_"),
+        "_exact_mean": fitted.get("_exact_mean"),
+        "scale_": fitted.get("scale_"),
+        "explained_variance_": fitted.get("explained_variance_"),
+        "singular_values_": fitted.get("singular_values_"),
+    }
+    if "noise_variance_" in fitted:
+        model["noise_variance_"] = fitted["noise_variance_"]
+    if "n_samples_" in fitted:
+        model["n_samples_"] = fitted["n_samples_"]
+    return model
 
 
 def missing(name: str) -> Exception:
@@ -56,9 +67,9 @@ def settle(attributes: dict[str, Any]) -> dict[str, Any]:
             _vector(attributes, "mean_", axis=1)
         if "feature_names_in_" not in attributes:
             attributes["_column_labels"] = None
-    if "feature_names_in_" in attributes:
+    if attributes.get("feature_names_in_") is not None:
         _vector(attributes, "feature_names_in_", axis=1)
-    return attributes
+    return with_labels(attributes)
 
 
 def with_labels(attributes: dict[str, Any]) -> dict[str, Any]:

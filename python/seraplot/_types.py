@@ -22,6 +22,14 @@ class Call(NamedTuple):
     progress: Progress | None = None
 
 
+_DEFAULT_CALL = Call()
+
+
+def quiet_call(n_jobs: int | None) -> Call:
+    """A call without progress. Making the usual one anew would add a tenth to the time of one row."""
+    return _DEFAULT_CALL if n_jobs is None else Call(n_jobs)
+
+
 class Settings(TypedDict):
     """How to solve, under the caller's own names for the parameters, which errors repeat."""
 

@@ -71,7 +71,7 @@ impl<'a> Model<'a> {
 
     /// The divisors, unless they do nothing.
     pub(super) fn divisors(&self) -> Result<Option<&Array1<f64>>> {
-        if self.scale.iter().flatten().all(|&divisor| divisor == 1.0) {
+        if self.scale.iter().all(|scale| scale.fold(true, |all, &divisor| all & (divisor == 1.0))) {
             return Ok(None);
         }
         let scale = self.vector("scale_", &self.scale, self.components.dim()[1])?;
@@ -86,7 +86,7 @@ impl<'a> Model<'a> {
             return Ok(None);
         }
         let mean = self.vector("mean_", &self.mean, self.components.dim()[1])?;
-        require!(mean.iter().all(|value| value.is_finite()), "mean_ must be finite");
+        require!(mean.fold(true, |all, value| all & value.is_finite()), "mean_ must be finite");
         let mut centre = Centre::from(mean.clone());
         if let Some(ExactMean { rounded, remainder }) = &self.exact_mean
             && rounded.len() == mean.len()

@@ -3,10 +3,12 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, Axis};
 
 use super::Model;
-use crate::base::{Context, Error, Result, require};
+use crate::base::{Context, Error, Precision, Result, require};
+use crate::data::Dense;
+use crate::kernel::simd::Real;
 use crate::linalg::{Backend, Cpu};
 use crate::pass::Quadratic;
 
@@ -118,13 +120,12 @@ impl<'a> Model<'a> {
         Array1::from_shape_fn(self.components.dim()[0], |i| 1.0 + (i as f64 * TAU).fract())
     }
 
-    /// V Vᵀ z, without a copy of the axes V.
+    /// V Vᵀ z, for the axes V.
     fn gram_times(&self, z: &Array1<f64>) -> Array1<f64> {
-        let [k, p] = self.components.dim();
-        let axes = (0..k).map(|i| self.components.row_to_array(i));
-        let mut sum = Array1::zeros(p);
-        axes.clone().zip(z).for_each(|(axis, &weight)| sum.scaled_add(weight, &axis));
-        axes.map(|axis| axis.dot(&sum)).collect()
+        match self.float_type() {
+            Precision::Single => gram_times::<f32>(self.components, z),
+            Precision::Double => gram_times::<f64>(self.components, z),
+        }
     }
 
     /// The matrix with these eigenvalues along the axes and across them, scaled on both sides.
@@ -145,6 +146,26 @@ impl<'a> Model<'a> {
         }
         Ok(matrix)
     }
+}
+
+/// It reads one row at a time, so the axes are never copied.
+fn gram_times<T: Real>(axes: Dense, z: &Array1<f64>) -> Array1<f64> {
+    let [k, p] = axes.dim();
+    let mut buffer = vec![T::zero(); p];
+    let mut each_axis = |visit: &mut dyn FnMut(usize, ArrayView1<T>)| {
+        for i in 0..k {
+            let row = axes.row_slice(i).unwrap_or_else(|| {
+                axes.read_row(i, 0, &mut buffer);
+                &buffer
+            });
+            visit(i, row.into());
+        }
+    };
+    let mut sum = Array1::zeros(p);
+    each_axis(&mut |i, axis| sum.scaled_add(T::of(z[i]), &axis));
+    let mut image = Array1::zeros(k);
+    each_axis(&mut |i, axis| image[i] = axis.dot(&sum).widen());
+    image
 }
 
 /// How many components are not null.

@@ -70,8 +70,12 @@ impl Model<'_> {
         let [k, p] = self.components.dim();
         let discarded = self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64);
         // A close match of T² is enough: σ² may be missing, or date from before components were dropped.
-        (real > 0.0 && is_near(t2, real, CONVERGED))
-            || is_near(t2, real, APPROXIMATE) && discarded.is_some_and(|rest| is_near(q, rest, APPROXIMATE))
+        if real > 0.0 && is_near(t2, real, CONVERGED) {
+            return true;
+        }
+        // Approximate axes leave the fitted rows less than σ² says, and any axes leave other rows more.
+        let is_fitted_q = |rest: f64| is_near(q, rest, APPROXIMATE) && q <= rest * (1.0 + CONVERGED);
+        is_near(t2, real, APPROXIMATE) && discarded.is_some_and(is_fitted_q)
     }
 }
 
