@@ -11,7 +11,7 @@ trap 'rm -rf "$site"' EXIT
 "$python" -m zipfile --extract "$wheel" "$site" || exit
 export PYTHONPATH=$site PYTHONUNBUFFERED=1 OPENBLAS_NUM_THREADS=1
 # The tests would only skip.
-"$python" -c "import seraplot; seraplot._native.require_cuda()" || exit
+"$python" -c "import seraplot; seraplot.PCA(1, device='cuda').fit([[0], [1]])" || exit
 
 pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider -p no:benchmark)
 

@@ -154,6 +154,18 @@ def test_batches_equal_the_whole(solver, dtype):
     assert_close(model.transform(X), whole.transform(X), 100 * PROMISE[X.dtype.name])
 
 
+@tall_and_wide
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("solver", [*CONVERGED_SOLVERS, "randomized"])
+def test_the_same_bits_on_any_number_of_threads(solver, form, shape, dtype):
+    X = form(decaying(*(3 * length for length in shape), dtype))
+    models = [sp.PCA(6, svd_solver=solver, scale=True, device="cuda", n_jobs=count) for count in (1, 3, 16)]
+    first, *others = ((model.fit_transform(X), model.components_, model.singular_values_) for model in models)
+    for results in others:
+        for result, expected in zip(results, first, strict=True):
+            assert_array_equal(result, expected)
+
+
 def test_a_gpu_that_is_not_there():
     with pytest.raises(RuntimeError, match="no GPU cuda:99"):
         sp.PCA(2, device="cuda:99").fit(decaying(20, 5))

@@ -1,10 +1,6 @@
 """What holds for the CUDA backend on a machine without a GPU."""
 
 import importlib.util
-import shutil
-import subprocess
-import sys
-from types import SimpleNamespace
 
 import pytest
 from reference import decaying
@@ -12,29 +8,12 @@ from subprocesses import run_python
 
 import seraplot as sp
 from seraplot import _native
-from seraplot._cuda_libraries import Library
 
 
 def test_every_kernel_compiles():
     if not importlib.util.find_spec("nvidia"):
         pytest.skip("needs NVRTC: pip install nvidia-cuda-nvrtc cuda-pathfinder")
     assert _native.compile_cuda_kernels() > 40
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="builds a Linux library")
-def test_a_library_of_an_old_toolkit_is_refused_by_name(tmp_path):
-    source = "int nvrtcVersion(int* major, int* minor) { *major = 11; *minor = 8; return 0; }"
-    build = ["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvrtc.so", "-x", "c", "-"]
-    subprocess.run(build, input=source, text=True, check=True)
-    snippet = """
-        try:
-            sp._native.compile_cuda_kernels()
-        except RuntimeError as error:
-            report(str(error))
-    """
-    message = run_python(snippet, LD_LIBRARY_PATH=str(tmp_path))
-    assert "the nvrtc library is of CUDA 11, which is older than 12" in message
-    assert 'pip install cuda-pathfinder "cuda-toolkit[' in message
 
 
 def test_without_a_gpu_cuda_is_an_error_that_says_what_is_missing():
@@ -87,12 +66,3 @@ def test_a_model_stored_with_a_gpu_runs_without_one_and_says_so():
 def test_names_that_are_no_device(name):
     with pytest.raises(ValueError, match="device must be"):
         sp.PCA(1, device=name).fit(decaying(10, 3))
-
-
-@pytest.mark.parametrize(
-    ("keys", "stream"),
-    [({"version": 2}, 1), ({"version": 3}, None), ({"version": 3, "stream": 77}, 77)],
-)
-def test_an_interface_from_before_streams_is_read_after_the_default_stream(keys, stream):
-    interface = {"shape": (4, 3), "typestr": "<f4", "data": (256, False)} | keys
-    assert Library(None).expose(SimpleNamespace(__cuda_array_interface__=interface))[-1] == stream

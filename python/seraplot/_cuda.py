@@ -29,8 +29,7 @@ def open_device_array(X: Matrix, device: str) -> Data | None:
     if library is None:
         return None
     if device == "cpu":
-        # Numba's arrays have this method, and `dense_matrix` knows those of torch and CuPy.
-        array = dense_matrix(X.copy_to_host() if hasattr(X, "copy_to_host") else X)
+        array = dense_matrix(library.to_host(X))
         return Data(array, array.shape)
     ordinal = None if device == "auto" else _ordinal(device)
     _native.require_cuda()
@@ -39,7 +38,7 @@ def open_device_array(X: Matrix, device: str) -> Data | None:
         library = Torch(library.ordinal)
         ordinal = library.ordinal
     return CudaData(
-        _native.CudaData.from_device(exposed, ordinal, library.allocate), exposed[2], None, library
+        _native.CudaData.from_device(exposed, ordinal, library.allocate), exposed.shape, None, library
     )
 
 

@@ -2,18 +2,53 @@
 
 import importlib
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _native
 from ._input.arrays import readable_tensor, refuse_complex, require_matrix
 from ._loaded import is_instance
 from ._types import Array, Matrix
 
-# (array, address, shape, strides in bytes, dtype, the stream that may have work queued on it)
-Exposed = tuple[object, int, tuple[int, int], tuple[int, int], np.dtype[Any], int | None]
+# DLPack's kDLCUDA and kDLCUDAManaged.
+DLPACK_CUDA_DEVICES = (2, 13)
 
-LEGACY_DEFAULT_STREAM = 1
+
+class Exposed(NamedTuple):
+    """A matrix in device memory."""
+
+    # What keeps it alive.
+    owner: object
+    address: int
+    shape: tuple[int, int]
+    # In bytes.
+    strides: tuple[int, int]
+    dtype: np.dtype[Any]
+    # The stream on which its values may still be computed.
+    stream: int | None
+    # Without one: whether they may be computed on any.
+    on_any_stream: bool
+
+
+def _from_interface(X: Matrix) -> Exposed:
+    interface = X.__cuda_array_interface__
+    require_matrix(interface["shape"])
+    (rows, columns), dtype = interface["shape"], np.dtype(interface["typestr"])
+    refuse_complex(dtype)
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise ValueError("X must have no mask, and this machine's byte order, to be read on a GPU")
+    return Exposed(
+        owner=X,
+        address=interface["data"][0],
+        shape=(rows, columns),
+        strides=interface.get("strides") or (columns * dtype.itemsize, dtype.itemsize),
+        dtype=dtype,
+        stream=interface.get("stream"),
+        # Only from version 3 on does the lack of a stream mean that the array is complete.
+        on_any_stream=interface.get("version", 0) < 3,
+    )
 
 
 class Library:
@@ -26,16 +61,27 @@ class Library:
         self.ordinal = ordinal
 
     def expose(self, X: Matrix) -> Exposed:
-        interface = X.__cuda_array_interface__
-        require_matrix(interface["shape"])
-        (rows, columns), dtype = interface["shape"], np.dtype(interface["typestr"])
-        refuse_complex(dtype)
-        if interface.get("mask") is not None or not dtype.isnative:
-            raise ValueError("X must have no mask, and this machine's byte order, to be read on a GPU")
-        strides = interface.get("strides") or (columns * dtype.itemsize, dtype.itemsize)
-        # Before version 3 the interface names no stream, and its libraries queue on the default one.
-        stream = interface.get("stream") if interface.get("version", 0) >= 3 else LEGACY_DEFAULT_STREAM
-        return X, interface["data"][0], (rows, columns), strides, dtype, stream
+        exposed = _from_interface(X)
+        if exposed.stream is None and hasattr(X, "__dlpack__"):
+            # DLPack has the producer make our stream wait for the array. JAX says nothing otherwise.
+            # These two errors are how a producer declines.
+            with suppress(BufferError, NotImplementedError):
+                kind, ordinal = X.__dlpack_device__()
+                if kind in DLPACK_CUDA_DEVICES:
+                    stream = _native.cuda_intake_stream(ordinal)
+                    return exposed._replace(owner=(X, X.__dlpack__(stream=stream)), stream=stream)
+        return exposed
+
+    def to_host(self, X: Matrix) -> Matrix:
+        """`X` in a form that the readers of host data take."""
+        exposed = self.expose(X)
+        # The copy goes along the lines that lie together in memory.
+        by_columns = abs(exposed.strides[0]) < abs(exposed.strides[1])
+        if by_columns:
+            exposed = exposed._replace(shape=exposed.shape[::-1], strides=exposed.strides[::-1])
+        lines = np.empty(exposed.shape, exposed.dtype)
+        _native.cuda_copy_to_host(exposed, lines.reshape(-1).view(np.uint8))
+        return lines.T if by_columns else lines
 
     def from_host(self, result: Array) -> Any:
         return result
@@ -53,7 +99,10 @@ class CuPy(Library):
     def expose(self, X: Matrix) -> Exposed:
         # Each device has its own current stream, and the interface names that of the current device.
         with X.device:
-            return super().expose(X)
+            return _from_interface(X)
+
+    def to_host(self, X: Matrix) -> Matrix:
+        return X
 
     def from_host(self, result: Array) -> Any:
         with self._cupy.cuda.Device(self.ordinal):
@@ -76,9 +125,12 @@ class Torch(Library):
 
     def expose(self, X: Matrix) -> Exposed:
         # float32 holds bfloat16 exactly, in half of the card's memory that float64 would take.
-        exposed = super().expose(readable_tensor(X.float() if X.dtype == self._torch.bfloat16 else X))
+        exposed = _from_interface(readable_tensor(X.float() if X.dtype == self._torch.bfloat16 else X))
         # A tensor's interface names no stream: work on it is queued on the current one.
-        return (*exposed[:5], self._torch.cuda.current_stream(self._device).cuda_stream)
+        return exposed._replace(stream=self._torch.cuda.current_stream(self._device).cuda_stream)
+
+    def to_host(self, X: Matrix) -> Matrix:
+        return X
 
     def from_host(self, result: Array) -> Any:
         return self._torch.from_numpy(result).to(self._device)

@@ -21,6 +21,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from subprocesses import run_python
+
 SOURCES = Path(__file__).parent
 COMPILER = os.environ.get("CXX", "c++")
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
@@ -49,6 +51,11 @@ def environment(release=13000, **settings):
     }
 
 
+def run_on_standin(snippet, **machine):
+    """`run_python` on the stand-in. The keywords are those of `environment`."""
+    return run_python(snippet, **environment(**machine))
+
+
 def toolkit(release):
     """A folder with a driver and the libraries of this release, such as 12040 for CUDA 12.4."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.[ch]pp"))))
@@ -56,6 +63,19 @@ def toolkit(release):
     root = SOURCES.parents[1] / "target" / "cuda-standin" / digest.hexdigest()[:16]
     core = _built(root / "core", _build_core)
     return _built(root / str(release), lambda folder: _build_toolkit(folder, core, release))
+
+
+def install_wheels(site, release):
+    """Puts the libraries of a release of CUDA 12 in the folder `site`, as NVIDIA's wheels do."""
+    for name in ("nvrtc", "cublas", "cusparse", "cusolver"):
+        (library,) = toolkit(release).glob(f"lib{name}.so.*")
+        package = "cuda_nvrtc" if name == "nvrtc" else name
+        link = site / "nvidia" / package / "lib" / library.name
+        link.parent.mkdir(parents=True)
+        link.symlink_to(library)
+        record = site / f"nvidia_{package}_cu12-12.dist-info" / "RECORD"
+        record.parent.mkdir()
+        record.write_text(f"{link.relative_to(site)},,\n")
 
 
 def _built(folder, build):

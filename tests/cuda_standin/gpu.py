@@ -63,3 +63,9 @@ class LikeJax(LateArray):
         driver.cuEventRecord(event, self.stream)
         driver.cuStreamWaitEvent(c_void_p(stream or 1), event)
         return object()
+
+
+def allocated_bytes():
+    free, total = c_size_t(), c_size_t()
+    driver.cuMemGetInfo_v2(byref(free), byref(total))
+    return total.value - free.value

@@ -84,7 +84,9 @@ class Rows:
         self._source = source
 
     def reduce(self, request: dict[str, Any]) -> Any:
-        needed, wanted = (rows * self.shape[1] * (request["pass"] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN)
+        needed, wanted = (
+            rows * self.shape[1] * (request["pass"] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN
+        )
         least = max(needed, min(wanted, SMALL_BLOCK_BYTES // self._row_bytes))
         n_jobs, progress = self.call
 

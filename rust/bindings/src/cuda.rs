@@ -1,42 +1,60 @@
 //! Data that a GPU works on. Its handle lives for one call of an estimator, so `fit_transform` uploads once.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Mutex, Once, PoisonError};
 
-use numpy::PyArrayDescr;
+use numpy::{PyArrayDescr, PyReadwriteArray1};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use seraplot::cuda::{self, Destination, DeviceArray, Gpu, GpuDense, GpuSparse, GpuTransform};
+use seraplot::cuda::{self, Destination, DeviceArray, Gpu, GpuDense, GpuSparse, GpuTransform, Pending};
 use seraplot::{Context, Element, Operator, Precision};
 
 use crate::arrays::element;
 use crate::call::exception;
 use crate::input::{Held, Input, Job, RowMap};
 
-/// Loads the driver and the libraries, or says which is missing.
-pub fn require(py: Python) -> PyResult<()> {
-    py.detach(cuda::check_driver).map_err(exception)?;
-    find_pip_libraries(py, &cuda::LIBRARIES);
-    py.detach(cuda::check_libraries).map_err(exception)
+/// Starts the driver, or says why it cannot, and returns the number of GPUs. Opening one loads its libraries.
+pub fn require(py: Python) -> PyResult<usize> {
+    let count = py.detach(cuda::check_driver).map_err(exception)?;
+    suggest_toolkits(py)?;
+    Ok(count)
 }
 
-/// The system's loader does not look inside pip's NVIDIA packages, but it finds what is loaded already.
-fn find_pip_libraries(py: Python, names: &[&str]) {
-    static ALL_SOUGHT: AtomicBool = AtomicBool::new(false);
-    if ALL_SOUGHT.load(Relaxed) {
-        return;
+/// Whether any GPU can be opened.
+pub fn available(py: Python) -> bool {
+    require(py).is_ok_and(|count| py.detach(|| (0..count).any(|ordinal| Gpu::open(ordinal, 1).is_ok())))
+}
+
+/// `_cuda_toolkits.Installation`.
+#[derive(FromPyObject)]
+struct Installation {
+    dependencies: Vec<PathBuf>,
+    nvrtc: Option<PathBuf>,
+    cublas: Option<PathBuf>,
+    cusparse: Option<PathBuf>,
+    cusolver: Option<PathBuf>,
+}
+
+/// The system's loader does not look inside pip's packages.
+fn suggest_toolkits(py: Python) -> PyResult<()> {
+    static DONE: Once = Once::new();
+    if !DONE.is_completed() {
+        let found: Vec<Installation> =
+            py.import("seraplot._cuda_toolkits")?.call_method0("installations")?.extract()?;
+        let files =
+            found.into_iter().map(|Installation { dependencies, nvrtc, cublas, cusparse, cusolver }| {
+                cuda::ToolkitFiles { dependencies, nvrtc, cublas, cusparse, cusolver }
+            });
+        // SAFETY: they come from cuda-pathfinder and from NVIDIA's packages.
+        DONE.call_once(|| unsafe { cuda::suggest_toolkits(files.collect()) });
     }
-    if let Ok(finder) = py.import("cuda.pathfinder") {
-        // A library that it misses may yet be on the system, and is named later if not.
-        names.iter().for_each(|name| drop(finder.call_method1("load_nvidia_dynamic_lib", (name,))));
-    }
-    ALL_SOUGHT.store(names == cuda::LIBRARIES, Relaxed);
+    Ok(())
 }
 
 /// Compiles the kernels, which needs no GPU, and returns how many programs that was.
 #[pyfunction]
 pub fn compile_cuda_kernels(py: Python) -> PyResult<usize> {
-    find_pip_libraries(py, &["nvrtc"]);
+    suggest_toolkits(py)?;
     py.detach(cuda::compile_kernels).map_err(exception)
 }
 
@@ -44,28 +62,56 @@ pub fn compile_cuda_kernels(py: Python) -> PyResult<usize> {
 #[pyfunction]
 pub fn cuda_memory_in_use(py: Python, ordinal: usize) -> PyResult<usize> {
     require(py)?;
-    py.detach(|| Gpu::open(ordinal, 1)?.used_memory()).map_err(exception)
+    py.detach(|| Ok(Gpu::open(ordinal, 1)?.used_memory())).map_err(exception)
 }
 
-/// `(array, address, shape, strides in bytes, dtype, stream)`: an array in device memory, and where it is.
+/// The stream to hand to `__dlpack__` of an array on this GPU.
+#[pyfunction]
+pub fn cuda_intake_stream(py: Python, ordinal: usize) -> PyResult<usize> {
+    py.detach(|| cuda::intake_stream(ordinal)).map_err(exception)
+}
+
+/// Fills `out` with the bytes of a device array's cells, row by row.
+#[pyfunction]
+pub fn cuda_copy_to_host(py: Python, x: Exposed, mut out: PyReadwriteArray1<u8>) -> PyResult<()> {
+    let Some(ordinal) = x.ordinal()? else { return Ok(()) };
+    // SAFETY: `x` holds the array, and this is its GPU.
+    let cells = unsafe { x.cells()? };
+    let out = out.as_slice_mut()?;
+    py.detach(|| cells.copy_to_host(ordinal, out)).map_err(exception)
+}
+
+/// `_cuda_libraries.Exposed`: an array in device memory, and where it is.
 #[derive(FromPyObject)]
-pub struct Exposed<'py>(
-    Bound<'py, PyAny>,
-    u64,
-    [usize; 2],
-    [isize; 2],
-    Bound<'py, PyArrayDescr>,
-    Option<usize>,
-);
+pub struct Exposed<'py> {
+    owner: Bound<'py, PyAny>,
+    address: u64,
+    shape: [usize; 2],
+    strides: [isize; 2],
+    dtype: Bound<'py, PyArrayDescr>,
+    stream: Option<usize>,
+    on_any_stream: bool,
+}
 
 impl Exposed<'_> {
+    /// The number of its GPU. An empty array has no address, and so none.
+    fn ordinal(&self) -> PyResult<Option<usize>> {
+        (!self.shape.contains(&0)).then(|| cuda::device_of(self.address)).transpose().map_err(exception)
+    }
+
     /// # Safety
-    /// The Python array must outlive the result, which must be used on the GPU that holds it.
+    /// The owner must outlive the result, which must be used on the GPU that holds it.
     unsafe fn cells(&self) -> PyResult<DeviceArray<'static>> {
-        let Self(_, address, shape, strides, dtype, stream) = self;
+        let pending = match self.stream {
+            Some(stream) => Pending::OnStream(stream),
+            None if self.on_any_stream => Pending::Anywhere,
+            None => Pending::Nowhere,
+        };
         // SAFETY: the caller's promise, and the array's own account of its cells.
-        unsafe { DeviceArray::from_raw(*address, *shape, *strides, element(dtype)?, *stream) }
-            .map_err(exception)
+        unsafe {
+            DeviceArray::from_raw(self.address, self.shape, self.strides, element(&self.dtype)?, pending)
+        }
+        .map_err(exception)
     }
 }
 
@@ -119,14 +165,8 @@ impl CudaData {
     /// A dense matrix in device memory. It must be on the GPU of this number, if one is given.
     #[staticmethod]
     fn from_device(x: Exposed, ordinal: Option<usize>, allocate: Option<Py<PyAny>>) -> PyResult<Self> {
-        require(x.0.py())?;
-        let (shape, element) = (x.2, element(&x.4)?);
-        // An empty array has no address.
-        let home = if shape.contains(&0) {
-            ordinal.unwrap_or(0)
-        } else {
-            cuda::device_of(x.1).map_err(exception)?
-        };
+        require(x.owner.py())?;
+        let home = x.ordinal()?.or(ordinal).unwrap_or(0);
         if let Some(asked) = ordinal.filter(|&asked| asked != home) {
             return Err(PyValueError::new_err(format!("X is on cuda:{home}, but device is 'cuda:{asked}'")));
         }
@@ -136,10 +176,10 @@ impl CudaData {
             loaded: None.into(),
             source,
             ordinal: home,
-            shape,
-            element,
+            shape: x.shape,
+            element: element(&x.dtype)?,
             allocate,
-            _owner: x.0.unbind(),
+            _owner: x.owner.unbind(),
         })
     }
 }
@@ -210,6 +250,6 @@ impl CudaData {
         let out: Exposed = allocate.bind(py).call1((shape, dtype))?.extract()?;
         // SAFETY: `out` holds the array, which the allocator made on this handle's GPU.
         fill(Destination::Device(unsafe { out.cells()? }))?;
-        Ok(Some(out.0))
+        Ok(Some(out.owner))
     }
 }

@@ -24,7 +24,9 @@ mod _native {
     use super::apply::{control_limits, measure, model_matrix, project};
     #[cfg(feature = "cuda")]
     #[pymodule_export]
-    use super::cuda::{CudaData, compile_cuda_kernels, cuda_memory_in_use};
+    use super::cuda::{
+        CudaData, compile_cuda_kernels, cuda_copy_to_host, cuda_intake_stream, cuda_memory_in_use,
+    };
     #[pymodule_export]
     use super::fit::{fit_pca, fit_truncated_svd, flip_signs, ridge, svd};
     #[pymodule_export]
@@ -44,20 +46,23 @@ mod _native {
         seraplot::load_lapack(&bundle).map_err(call::exception)
     }
 
-    /// Raises the `RuntimeError` that says why CUDA cannot be used, if it cannot.
+    /// Raises the `RuntimeError` that says why the driver cannot be used, if it cannot.
     #[pyfunction]
     fn require_cuda(_py: Python) -> PyResult<()> {
         #[cfg(feature = "cuda")]
-        return cuda::require(_py);
+        return cuda::require(_py).map(drop);
         #[cfg(not(feature = "cuda"))]
         Err(pyo3::exceptions::PyRuntimeError::new_err(
             "CUDA is not available: seraplot was built without the Cargo feature 'cuda'",
         ))
     }
 
-    /// Whether `device="cuda"` can be used: there is a GPU, its driver, and the CUDA 12 or 13 libraries.
+    /// Whether `device="cuda"` can be used: a GPU opens, and CUDA 12 or 13 libraries that suit it are installed.
     #[pyfunction]
-    fn cuda_available(py: Python) -> bool {
-        require_cuda(py).is_ok()
+    fn cuda_available(_py: Python) -> bool {
+        #[cfg(feature = "cuda")]
+        return cuda::available(_py);
+        #[cfg(not(feature = "cuda"))]
+        false
     }
 }

@@ -23,7 +23,7 @@ impl Gpu {
     /// Nominal seconds of cuSOLVER's eigensolver, which launches kernels for each column.
     fn cusolver_cost(&self, order: usize) -> f64 {
         let n = order as f64;
-        5e-4 + 1.1e-5 * n + n.powi(3) * (2.7 / self.device.byte_rate + 4.0 / self.device.flop_rates[1])
+        5e-4 + 1.1e-5 * n + n.powi(3) * (2.7 / self.device.byte_rate + 4.0 / self.device.double_rate)
     }
 }
 
@@ -31,7 +31,7 @@ impl Backend for Gpu {
     type Block = Matrix;
 
     fn flop_rate(&self) -> f64 {
-        (THIN_SHARE * self.device.flop_rates[0]).min(self.device.flop_rates[1])
+        (THIN_SHARE * self.device.single_rate).min(self.device.double_rate)
     }
 
     fn upload(&self, _: &Context, block: ArrayView2<f64>) -> Result<Matrix> {

@@ -21,27 +21,47 @@ pub struct Csr {
 }
 
 /// A cuSPARSE descriptor, with the function that destroys it.
-struct Descriptor<T>(*mut T, unsafe fn(*const T) -> cusparseStatus_t);
+struct Descriptor<T> {
+    raw: *mut T,
+    destroy: unsafe extern "C" fn(*const T) -> cusparseStatus_t,
+}
+
+impl<T> Descriptor<T> {
+    /// A null descriptor, to be destroyed by the function of this name, which cudarc declares as `declared`.
+    fn new(gpu: &Gpu, name: &str, declared: unsafe fn(*const T) -> cusparseStatus_t) -> Result<Self> {
+        // SAFETY: both callers give a function with its own name.
+        let destroy = unsafe { gpu.device.toolkit()?.cusparse.function(name, declared)? };
+        Ok(Self { raw: null_mut(), destroy })
+    }
+}
 
 impl<T> Drop for Descriptor<T> {
     fn drop(&mut self) {
-        if !self.0.is_null() {
+        if !self.raw.is_null() {
             // SAFETY: it was created, and is destroyed once. Queued work holds no descriptors.
-            unsafe { self.1(self.0) };
+            unsafe { (self.destroy)(self.raw) };
         }
     }
 }
 
 fn describe(gpu: &Gpu, x: View) -> Result<Descriptor<cusparseDnMatDescr>> {
     assert!(x.is_contiguous() && x.element == Element::F64);
-    let (mut dense, [rows, columns]) =
-        (Descriptor(null_mut(), cusparseDestroyDnMat), x.shape.map(|len| len as i64));
+    let mut dense = Descriptor::new(gpu, "cusparseDestroyDnMat", cusparseDestroyDnMat)?;
+    let [rows, columns] = x.shape.map(|len| len as i64);
     let order = cusparseOrder_t::CUSPARSE_ORDER_ROW;
     // SAFETY: it only records the view's shape and address.
     unsafe {
         checked!(
             gpu.device,
-            cusparseCreateDnMat(&mut dense.0, rows, columns, columns, x.start as _, DOUBLE, order)
+            cusparse::cusparseCreateDnMat(
+                &mut dense.raw,
+                rows,
+                columns,
+                columns,
+                x.start as _,
+                DOUBLE,
+                order
+            )
         )?
     };
     Ok(dense)
@@ -102,7 +122,7 @@ impl Csr {
         unsafe {
             checked!(
                 gpu.device,
-                cusparseCsr2cscEx2_bufferSize(
+                cusparse::cusparseCsr2cscEx2_bufferSize(
                     handle, m, n, entries, from.0, from.1, from.2, to.0, to.1, to.2, DOUBLE, action,
                     ZERO_BASED, method, &mut bytes
                 )
@@ -110,7 +130,7 @@ impl Csr {
             let work = gpu.matrix([1, bytes], Element::U8)?;
             checked!(
                 gpu.device,
-                cusparseCsr2cscEx2(
+                cusparse::cusparseCsr2cscEx2(
                     handle,
                     m,
                     n,
@@ -143,7 +163,9 @@ impl Csr {
         let [rows, columns, entries] = [self.shape[0], self.shape[1], self.entries()].map(|len| len as i64);
         let [starts, positions, values] =
             [&self.starts, &self.positions, &self.values].map(|x| x.start as *mut _);
-        let (mut a, mut bytes, factors) = (Descriptor(null_mut(), cusparseDestroySpMat), 0, [1f64, 0.0]);
+        let mut a = Descriptor::new(gpu, "cusparseDestroySpMat", cusparseDestroySpMat)?;
+        let mut bytes = 0;
+        let factors = [1f64, 0.0];
         let [one, zero] = [0, 1].map(|i| (&raw const factors[i]).cast());
         // The one algorithm for CSR that promises the same bits in every run.
         let method = cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG3;
@@ -151,29 +173,29 @@ impl Csr {
         unsafe {
             checked!(
                 gpu.device,
-                cusparseCreateCsr(
-                    &mut a.0, rows, columns, entries, starts, positions, values, NARROW, NARROW, ZERO_BASED,
-                    DOUBLE
+                cusparse::cusparseCreateCsr(
+                    &mut a.raw, rows, columns, entries, starts, positions, values, NARROW, NARROW,
+                    ZERO_BASED, DOUBLE
                 )
             )?;
             checked!(
                 gpu.device,
-                cusparseSpMM_bufferSize(
-                    handle, AS_IT_IS, AS_IT_IS, one, a.0, b.0, zero, c.0, DOUBLE, method, &mut bytes
+                cusparse::cusparseSpMM_bufferSize(
+                    handle, AS_IT_IS, AS_IT_IS, one, a.raw, b.raw, zero, c.raw, DOUBLE, method, &mut bytes
                 )
             )?;
             let work = gpu.matrix([1, bytes], Element::U8)?;
             checked!(
                 gpu.device,
-                cusparseSpMM(
+                cusparse::cusparseSpMM(
                     handle,
                     AS_IT_IS,
                     AS_IT_IS,
                     one,
-                    a.0,
-                    b.0,
+                    a.raw,
+                    b.raw,
                     zero,
-                    c.0,
+                    c.raw,
                     DOUBLE,
                     method,
                     work.start as _

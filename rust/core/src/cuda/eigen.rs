@@ -3,6 +3,7 @@
 
 use ndarray::{Array1, Array2, ArrayView2};
 
+use super::HOPPER;
 use super::runtime::{Gpu, Launch, Program};
 use crate::base::{Element, Result};
 use crate::linalg::{Eigen, Keep};
@@ -25,7 +26,7 @@ pub fn program(order: usize) -> Program {
 /// Nominal seconds, if the kernels can take this order. They have been raced only on Hopper.
 pub fn cost(gpu: &Gpu, order: usize) -> Option<f64> {
     let fits = (LEAST_ORDER..=MAX_ORDER.min(ROWS * gpu.device.processors)).contains(&order);
-    (fits && gpu.device.architecture == 90).then_some(2e-4 + 3e-6 * order as f64)
+    (fits && gpu.device.architecture == HOPPER).then_some(2e-4 + 3e-6 * order as f64)
 }
 
 /// `None` if the matrix has a cluster among the wanted values, or is zero or not finite.

@@ -45,7 +45,7 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
     unsafe {
         checked!(
             gpu.device,
-            cusolverDnXsyevd_bufferSize(
+            cusolver::cusolverDnXsyevd_bufferSize(
                 handle,
                 settings,
                 job,
@@ -66,7 +66,7 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
             (work.device.start as _, work.host.as_mut_ptr().cast(), work.info.start as _);
         let queued = checked!(
             gpu.device,
-            cusolverDnXsyevd(
+            cusolver::cusolverDnXsyevd(
                 handle, settings, job, half, n, DOUBLE, a, n, DOUBLE, w, DOUBLE, device, on_device, host,
                 on_host, info
             )
@@ -89,7 +89,7 @@ pub fn triangular_factor(gpu: &Gpu, columns: Matrix) -> Result<Array2<f64>> {
     unsafe {
         checked!(
             gpu.device,
-            cusolverDnXgeqrf_bufferSize(
+            cusolver::cusolverDnXgeqrf_bufferSize(
                 handle,
                 settings,
                 m,
@@ -109,7 +109,7 @@ pub fn triangular_factor(gpu: &Gpu, columns: Matrix) -> Result<Array2<f64>> {
             (work.device.start as _, work.host.as_mut_ptr().cast(), work.info.start as _);
         let queued = checked!(
             gpu.device,
-            cusolverDnXgeqrf(
+            cusolver::cusolverDnXgeqrf(
                 handle, settings, m, n, DOUBLE, a, m, DOUBLE, tau, DOUBLE, device, on_device, host, on_host,
                 info
             )

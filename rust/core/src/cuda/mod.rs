@@ -14,22 +14,25 @@ mod runtime;
 mod sparse;
 mod transform;
 
-pub use array::DeviceArray;
+pub use array::{DeviceArray, Pending};
 pub use dense::GpuDense;
-pub use runtime::{Gpu, LIBRARIES, Matrix, check_driver, check_libraries, device_of};
+pub use runtime::{Gpu, Matrix, ToolkitFiles, check_driver, device_of, intake_stream, suggest_toolkits};
 pub use sparse::{GpuSparse, GpuSparseOperator};
 pub use transform::{Destination, GpuTransform};
 
 use crate::base::{Element, Precision, Result};
 
+/// The architecture, as the compute capability times ten, for which the fused kernels are written.
+const HOPPER: i32 = 90;
+
 /// Compiles every kernel for every stored type, which needs NVRTC but no GPU. Returns the count of programs.
 pub fn compile_kernels() -> Result<usize> {
-    runtime::check_library("nvrtc")?;
+    let compiler = runtime::Compiler::find(HOPPER)?;
     let programs: Vec<_> = kernels::samples()
         .chain(product::samples())
         .chain([1, eigen::MAX_ORDER].map(eigen::program))
         .collect();
-    programs.iter().try_for_each(|program| program.compile(90).map(drop))?;
+    programs.iter().try_for_each(|program| program.compile(&compiler).map(drop))?;
     Ok(programs.len())
 }
 

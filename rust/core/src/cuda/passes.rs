@@ -82,7 +82,10 @@ impl Gpu {
         const ROUND_TRIPS: f64 = 3e-4;
         /// Nominal seconds to bring a cell of the Gram matrix to the host, and back for its eigenvectors.
         const GRAM_CELL: f64 = 2e-9;
-        let rate = self.device.flop_rates[usize::from(precision == Precision::Double)];
+        let rate = match precision {
+            Precision::Single => self.device.single_rate,
+            Precision::Double => self.device.double_rate,
+        };
         let product = 2.0 * rows as f64 * order as f64 / rate;
         Costs {
             read: read + ROUND_TRIPS,

@@ -60,7 +60,7 @@ pub fn run(gpu: &Gpu, left: View, right: Option<View>, run: usize, parts: View) 
         unsafe {
             checked!(
                 gpu.device,
-                cublasGemmStridedBatchedEx_64(
+                cublas::cublasGemmStridedBatchedEx_64(
                     handle,
                     first_op,
                     second_op,

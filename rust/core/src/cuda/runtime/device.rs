@@ -3,31 +3,34 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUdevice_attribute::*;
-use cudarc::driver::sys::CUmemPool_attribute::*;
 use cudarc::driver::sys::*;
 
 use super::gpu::Lane;
+use super::memory::Allocator;
+use super::toolkit::Toolkit;
 use super::transfer::Pinned;
-use super::{Program, Status, check_driver, check_libraries, checked};
+use super::{Program, Status, check_driver, checked};
 use crate::base::{Error, Result, require};
-
-/// Between calls, one part in this many of the card's memory may stay reserved for the next.
-const RETAINED_SHARE: usize = 16;
 
 pub struct Device {
     context: usize,
-    pool: usize,
+    pub(super) allocator: Allocator,
+    toolkit: OnceLock<Toolkit>,
+    /// See [`intake_stream`].
+    intake: usize,
     /// The compute capability times ten.
     pub architecture: i32,
     pub processors: usize,
     pub memory: usize,
     /// Nominal bytes a second from the card's memory.
     pub byte_rate: f64,
-    /// Nominal operations a second in products of large float32 and float64 matrices.
-    pub flop_rates: [f64; 2],
+    /// Nominal operations a second in products of large float32 matrices.
+    pub single_rate: f64,
+    /// The same in float64.
+    pub double_rate: f64,
     pub(super) modules: Mutex<HashMap<Program, usize>>,
     pub(super) idle_lanes: Mutex<Vec<Lane>>,
     pub(super) pinned: Mutex<VecDeque<Pinned>>,
@@ -48,6 +51,11 @@ pub fn device_of(address: u64) -> Result<usize> {
     Ok(ordinal as usize)
 }
 
+/// A stream of this GPU that another library can make wait for an array, as DLPack has it. It lives for ever.
+pub fn intake_stream(ordinal: usize) -> Result<usize> {
+    Ok(Device::get(ordinal)?.intake)
+}
+
 impl Device {
     pub fn get(ordinal: usize) -> Result<&'static Self> {
         static OPEN: Mutex<Vec<(usize, &Device)>> = Mutex::new(Vec::new());
@@ -59,7 +67,6 @@ impl Device {
         if let Some((_, device)) = open.iter().find(|(known, _)| *known == ordinal) {
             return Ok(device);
         }
-        check_libraries()?;
         let device = &*Box::leak(Box::new(Self::start(ordinal as i32)?));
         open.push((ordinal, device));
         Ok(device)
@@ -67,10 +74,10 @@ impl Device {
 
     /// Takes the primary context, which torch and CuPy use too.
     fn start(ordinal: i32) -> Result<Self> {
-        let (mut id, mut context, mut pool, mut memory, mut keep_all) =
-            (0, null_mut(), null_mut(), 0, u64::MAX);
-        // SAFETY: the driver has started, each pointer is to a local of the documented type, and zeros are
-        // valid properties once the two enumerations without a meaning for 0 are set.
+        let mut id = 0;
+        let mut context = null_mut();
+        let mut memory = 0;
+        // SAFETY: the driver has started, and each pointer is to a local of the documented type.
         unsafe {
             cuDeviceGet(&mut id, ordinal).check("cuDeviceGet")?;
             cuDevicePrimaryCtxRetain(&mut context, id).check("cuDevicePrimaryCtxRetain")?;
@@ -86,30 +93,25 @@ impl Device {
             let bus = f64::from(ask(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?) / 8.0;
             let mut device = Self {
                 context: context as usize,
-                pool: 0,
+                allocator: Allocator::default(),
+                toolkit: OnceLock::new(),
+                intake: 0,
                 architecture: 10 * ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                     + ask(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
                 processors,
                 memory,
                 // Two transfers a cycle, a clock in kHz, and three quarters of the peak.
                 byte_rate: (1.5e3 * bus * f64::from(ask(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)).max(1e11),
-                flop_rates: [single, if slowdown > 2.0 { single / slowdown } else { single }],
+                single_rate: single,
+                double_rate: if slowdown > 2.0 { single / slowdown } else { single },
                 modules: Mutex::default(),
                 idle_lanes: Mutex::default(),
                 pinned: Mutex::default(),
             };
-            let properties = CUmemPoolProps {
-                allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-                location: CUmemLocation {
-                    type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
-                    id: ordinal,
-                },
-                ..std::mem::zeroed()
-            };
-            checked!(device, cuMemPoolCreate(&mut pool, &properties))?;
-            let threshold = (&raw mut keep_all).cast();
-            checked!(device, cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold))?;
-            device.pool = pool as usize;
+            if ask(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0 {
+                device.allocator = Allocator::with_pool(&device, ordinal)?;
+            }
+            device.intake = device.new_stream()?;
             Ok(device)
         }
     }
@@ -124,31 +126,32 @@ impl Device {
         Ok(result)
     }
 
-    fn pool_bytes(&self, attribute: CUmemPool_attribute) -> Result<usize> {
-        let mut bytes = 0u64;
-        // SAFETY: the attributes that count bytes have 64 bits.
-        unsafe { checked!(self, cuMemPoolGetAttribute(self.pool as _, attribute, (&raw mut bytes).cast()))? };
-        Ok(bytes as usize)
+    /// The libraries for this GPU, or an error that says what to install.
+    pub fn toolkit(&self) -> Result<&Toolkit> {
+        if let Some(toolkit) = self.toolkit.get() {
+            return Ok(toolkit);
+        }
+        let found = Toolkit::find(self.architecture)?;
+        Ok(self.toolkit.get_or_init(|| found))
     }
 
-    /// The bytes that are allocated now.
-    pub fn used_memory(&self) -> Result<usize> {
-        self.pool_bytes(CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
+    /// Waits for the work on every stream, those of other libraries too.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: it only waits.
+        unsafe { checked!(self, cuCtxSynchronize()) }
     }
 
-    /// The bytes that can still be allocated.
-    pub fn free_memory(&self) -> Result<usize> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: it writes the two locals.
-        unsafe { checked!(self, cuMemGetInfo_v2(&mut free, &mut total))? };
-        Ok((free + self.pool_bytes(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?)
-            .saturating_sub(self.used_memory()?))
+    pub fn intake(&'static self) -> Stream {
+        Stream { device: self, raw: self.intake }
     }
 
-    /// Gives unused memory back to the driver, but for the share that is retained.
-    pub fn trim(&self) -> Result<()> {
-        // SAFETY: the pool is never destroyed, and trimming leaves allocations alone.
-        unsafe { checked!(self, cuMemPoolTrimTo(self.pool as _, self.memory / RETAINED_SHARE)) }
+    fn new_stream(&self) -> Result<usize> {
+        let mut stream = null_mut();
+        // SAFETY: it writes the local.
+        unsafe {
+            checked!(self, cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?
+        };
+        Ok(stream as usize)
     }
 
     pub fn new_event(&self) -> Result<usize> {
@@ -168,30 +171,11 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(device: &'static Device) -> Result<Self> {
-        let mut raw = null_mut();
-        // SAFETY: it writes the local.
-        unsafe { checked!(device, cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? };
-        Ok(Self { device, raw: raw as usize })
+        Ok(Self { device, raw: device.new_stream()? })
     }
 
     pub fn synchronize(self) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { checked!(self.device, cuStreamSynchronize(self.raw as _)) }
-    }
-
-    /// The address of new memory, which later work on this stream may use.
-    pub fn allocate(self, bytes: usize) -> Result<u64> {
-        let (mut start, pool) = (0, self.device.pool as _);
-        let status = match bytes > self.device.memory {
-            true => CUresult::CUDA_ERROR_OUT_OF_MEMORY,
-            // SAFETY: the pool and the stream are alive.
-            false => self.device.within(|| unsafe {
-                cuMemAllocFromPoolAsync(&mut start, bytes.max(1), pool, self.raw as _)
-            })?,
-        };
-        if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            return Err(Error::OutOfDeviceMemory(bytes));
-        }
-        status.check("cuMemAllocFromPoolAsync").map(|()| start)
     }
 }

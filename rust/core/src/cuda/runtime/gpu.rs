@@ -12,9 +12,11 @@ use cudarc::driver::sys::{cuEventRecord, cuStreamWaitEvent};
 use super::device::{Device, lock};
 use super::{Stream, checked};
 use crate::base::{Context, InstructionSet, Result, require};
+use crate::cuda::HOPPER;
 
 /// The bounds on the bytes of one scratch matrix. Past the upper one, longer launches gain nothing.
-const SCRATCH_BYTES: [usize; 2] = [4 << 10, 1 << 30];
+const MIN_SCRATCH_BYTES: usize = 4 << 10;
+const MAX_SCRATCH_BYTES: usize = 1 << 30;
 /// A pass holds a few scratch matrices at once, which must all fit this many times over.
 const SCRATCH_SHARE: usize = 16;
 /// Products with fewer cells of data than this do not repay compiling a kernel for their layout.
@@ -47,6 +49,7 @@ impl Gpu {
     /// Opens the GPU of this number. Copies to and from it use up to `threads` threads.
     pub fn open(ordinal: usize, threads: usize) -> Result<Self> {
         let device = Device::get(ordinal)?;
+        device.toolkit()?;
         let limit = std::env::var("SERAPLOT_CUDA_MEMORY").map_or(Ok(usize::MAX), |bytes| bytes.parse());
         require!(limit.is_ok(), "SERAPLOT_CUDA_MEMORY must be a whole number of bytes");
         let route = std::env::var("SERAPLOT_CUDA_PRODUCTS").ok();
@@ -56,8 +59,8 @@ impl Gpu {
         );
         let least_fused_cells = match (device.architecture, route.as_deref()) {
             // The kernel uses Hopper's float64 instruction, and has been raced against cuBLAS only there.
-            (90, None) => LEAST_FUSED_CELLS,
-            (90, Some("fused")) => 0,
+            (HOPPER, None) => LEAST_FUSED_CELLS,
+            (HOPPER, Some("fused")) => 0,
             _ => usize::MAX,
         };
         let room = device.free_memory()?.min(limit.unwrap_or_default());
@@ -79,7 +82,7 @@ impl Gpu {
     }
 
     /// The bytes that this process's calls hold on this GPU.
-    pub fn used_memory(&self) -> Result<usize> {
+    pub fn used_memory(&self) -> usize {
         self.device.used_memory()
     }
 
@@ -102,7 +105,7 @@ impl Gpu {
     /// The bytes that one scratch matrix may take.
     pub(in crate::cuda) fn scratch_bytes(&self) -> usize {
         // A power of two, so that sums are split, and so rounded, alike while free memory moves a little.
-        1 << (self.room / SCRATCH_SHARE).clamp(SCRATCH_BYTES[0], SCRATCH_BYTES[1]).ilog2()
+        1 << (self.room / SCRATCH_SHARE).clamp(MIN_SCRATCH_BYTES, MAX_SCRATCH_BYTES).ilog2()
     }
 
     /// Makes later work on `later` wait for the work now queued on `earlier`.
@@ -117,8 +120,8 @@ impl Gpu {
     pub(in crate::cuda) fn blas(&self) -> Result<cublasHandle_t> {
         // SAFETY: the first call writes the handle that the second uses.
         made_once(&self.lane.blas, |handle| unsafe {
-            checked!(self.device, cublasCreate_v2(handle))?;
-            checked!(self.device, cublasSetStream_v2(*handle, self.stream().raw as _))
+            checked!(self.device, cublas::cublasCreate_v2(handle))?;
+            checked!(self.device, cublas::cublasSetStream_v2(*handle, self.stream().raw as _))
         })
     }
 
@@ -126,10 +129,10 @@ impl Gpu {
         // SAFETY: as in `blas`.
         unsafe {
             let handle = made_once(&self.lane.solver, |handle| {
-                checked!(self.device, cusolverDnCreate(handle))?;
-                checked!(self.device, cusolverDnSetStream(*handle, self.stream().raw as _))
+                checked!(self.device, cusolver::cusolverDnCreate(handle))?;
+                checked!(self.device, cusolver::cusolverDnSetStream(*handle, self.stream().raw as _))
             })?;
-            let create = |settings: &mut _| checked!(self.device, cusolverDnCreateParams(settings));
+            let create = |settings: &mut _| checked!(self.device, cusolver::cusolverDnCreateParams(settings));
             Ok((handle, made_once(&self.lane.solver_settings, create)?))
         }
     }
@@ -137,8 +140,8 @@ impl Gpu {
     pub(in crate::cuda) fn sparse(&self) -> Result<cusparseHandle_t> {
         // SAFETY: as in `blas`.
         made_once(&self.lane.sparse, |handle| unsafe {
-            checked!(self.device, cusparseCreate(handle))?;
-            checked!(self.device, cusparseSetStream(*handle, self.stream().raw as _))
+            checked!(self.device, cusparse::cusparseCreate(handle))?;
+            checked!(self.device, cusparse::cusparseSetStream(*handle, self.stream().raw as _))
         })
     }
 }

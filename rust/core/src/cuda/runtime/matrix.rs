@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use cudarc::driver::sys::{cuMemFreeAsync, cuMemsetD8Async};
+use cudarc::driver::sys::cuMemsetD8Async;
 
 use super::{Gpu, Stream, checked};
 use crate::base::{Element, Result};
@@ -54,7 +54,7 @@ impl Matrix {
 impl Drop for Matrix {
     fn drop(&mut self) {
         // SAFETY: the memory is freed once, after the work queued on it. A failure shows in the next call.
-        let _ = unsafe { checked!(self.stream.device, cuMemFreeAsync(self.start, self.stream.raw as _)) };
+        let _ = unsafe { self.stream.free(self.start, self.view().bytes()) };
     }
 }
 

@@ -1,15 +1,19 @@
 //! Compiling and launching kernels.
 
 use std::ffi::{CStr, CString, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
+use std::thread;
 
 use cudarc::driver::sys::*;
-use cudarc::nvrtc::result::{compile_program, create_program, destroy_program, get_program_log};
-use cudarc::nvrtc::sys::{nvrtcGetCUBIN, nvrtcGetCUBINSize, nvrtcProgram};
+use cudarc::nvrtc::sys::*;
 
 use super::device::lock;
-use super::{Gpu, Status, checked};
+use super::{Compiler, Gpu, Status, call, checked};
 use crate::base::{Element, Error, Result};
+use crate::cuda::HOPPER;
+
+/// The compiler recurses deeply, and expects at least a main thread's stack.
+const COMPILER_STACK_BYTES: usize = 32 << 20;
 
 /// A file of kernels, specialised by macros.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -47,7 +51,7 @@ impl Program {
     }
 
     /// Machine code, which unlike PTX also loads on a driver that is older than the compiler.
-    pub fn compile(&self, architecture: i32) -> Result<Vec<u8>> {
+    pub fn compile(&self, compiler: &Compiler) -> Result<Vec<u8>> {
         let body = match self.file {
             "cells" => include_str!("../kernels/cells.cu"),
             "lines" => include_str!("../kernels/lines.cu"),
@@ -58,34 +62,56 @@ impl Program {
         };
         let source = [&self.macros, include_str!("../kernels/common.cuh"), body].concat();
         let source = CString::new(source).expect("the source is text");
-        let program = create_program(&source, None).map_err(|error| Error::Runtime(error.to_string()))?;
-        // SAFETY: the program and its source are alive until it is destroyed, once.
-        unsafe {
-            let code = machine_code(program, architecture);
-            destroy_program(program).map_err(|error| Error::Runtime(error.to_string()))?;
-            code
-        }
+        // Before 12.6.2, NVRTC leaves its thread in the C locale, where Python's `open` fails on UTF-8.
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
+            let compiling = builder.spawn_scoped(scope, || compiler.compile(&source));
+            let compiling =
+                compiling.map_err(|error| Error::Runtime(format!("cannot start NVRTC: {error}")))?;
+            compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }
 
-/// # Safety
-/// The program must be alive.
-unsafe fn machine_code(program: nvrtcProgram, architecture: i32) -> Result<Vec<u8>> {
-    // Hopper's asynchronous products need the target that runs on nothing else.
-    let suffix = if architecture == 90 { "a" } else { "" };
-    let (options, mut size) =
-        ([format!("--gpu-architecture=sm_{architecture}{suffix}"), "--std=c++17".into()], 0);
-    // SAFETY: the caller's promise. The log ends in a zero, and the buffer has the size that NVRTC asks for.
-    unsafe {
-        if compile_program(program, &options).is_err() {
-            let log = get_program_log(program).unwrap_or_else(|_| vec![0]);
-            let log = CStr::from_ptr(log.as_ptr()).to_string_lossy();
-            return Err(Error::Runtime(format!("NVRTC cannot compile for sm_{architecture}: {log}")));
+impl Compiler {
+    fn compile(&self, source: &CStr) -> Result<Vec<u8>> {
+        let mut program = null_mut();
+        // SAFETY: the program and its source are alive until it is destroyed, once.
+        unsafe {
+            call!(self.nvrtc, nvrtcCreateProgram(&mut program, source.as_ptr(), null(), 0, null(), null()))?
+                .check("nvrtcCreateProgram")?;
+            let code = self.machine_code(program);
+            call!(self.nvrtc, nvrtcDestroyProgram(&mut program))?.check("nvrtcDestroyProgram")?;
+            code
         }
-        nvrtcGetCUBINSize(program, &mut size).check("nvrtcGetCUBINSize")?;
-        let mut code = vec![0u8; size];
-        nvrtcGetCUBIN(program, code.as_mut_ptr().cast()).check("nvrtcGetCUBIN")?;
-        Ok(code)
+    }
+
+    /// # Safety
+    /// The program must be alive.
+    unsafe fn machine_code(&self, program: nvrtcProgram) -> Result<Vec<u8>> {
+        let Self { nvrtc, target } = self;
+        // Hopper's asynchronous products need the target that runs on nothing else.
+        let suffix = if *target == HOPPER { "a" } else { "" };
+        let architecture =
+            CString::new(format!("--gpu-architecture=sm_{target}{suffix}")).expect("it is text");
+        let options = [architecture.as_ptr(), c"--std=c++17".as_ptr()];
+        let mut size = 0;
+        // SAFETY: the caller's promise. Each buffer has the size that NVRTC asks for.
+        unsafe {
+            let status = call!(nvrtc, nvrtcCompileProgram(program, options.len() as i32, options.as_ptr()))?;
+            if status != nvrtcResult::NVRTC_SUCCESS {
+                call!(nvrtc, nvrtcGetProgramLogSize(program, &mut size))?.check("nvrtcGetProgramLogSize")?;
+                let mut log = vec![0u8; size];
+                call!(nvrtc, nvrtcGetProgramLog(program, log.as_mut_ptr().cast()))?
+                    .check("nvrtcGetProgramLog")?;
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                return Err(Error::Runtime(format!("NVRTC cannot compile for sm_{target}: {log}")));
+            }
+            call!(nvrtc, nvrtcGetCUBINSize(program, &mut size))?.check("nvrtcGetCUBINSize")?;
+            let mut code = vec![0u8; size];
+            call!(nvrtc, nvrtcGetCUBIN(program, code.as_mut_ptr().cast()))?.check("nvrtcGetCUBIN")?;
+            Ok(code)
+        }
     }
 }
 
@@ -108,7 +134,8 @@ impl Gpu {
         if let Some(&module) = modules.get(program) {
             return Ok(module as _);
         }
-        let (code, mut module) = (program.compile(self.device.architecture)?, null_mut());
+        let code = program.compile(&self.device.toolkit()?.compiler)?;
+        let mut module = null_mut();
         // SAFETY: the image is NVRTC's output, and the driver copies it.
         unsafe { checked!(self.device, cuModuleLoadData(&mut module, code.as_ptr().cast()))? };
         modules.insert(program.clone(), module as usize);

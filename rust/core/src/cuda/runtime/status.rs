@@ -1,20 +1,21 @@
-//! What is missing from this machine, and the libraries' status codes as errors.
+//! Starting the driver, and the libraries' status codes as errors.
 
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
-use cudarc::cublas::sys::{cublasGetProperty, cublasStatus_t, libraryPropertyType};
+use cudarc::cublas::sys::cublasStatus_t;
 use cudarc::cusolver::sys::cusolverStatus_t;
 use cudarc::cusparse::sys::cusparseStatus_t;
 use cudarc::driver::sys::{CUresult, cuDeviceGetCount, cuDriverGetVersion, cuInit};
-use cudarc::nvrtc::sys::{nvrtcResult, nvrtcVersion};
+use cudarc::nvrtc::sys::nvrtcResult;
 
 use crate::base::{Error, Result};
 
-/// The libraries that the backend loads, beside the driver.
-pub const LIBRARIES: [&str; 4] = ["nvrtc", "cublas", "cusparse", "cusolver"];
-
 /// The newest major version of CUDA that the driver runs. Until it has started there is no limit.
 static DRIVER_MAJOR: AtomicI32 = AtomicI32::new(i32::MAX);
+
+pub(super) fn driver_major() -> i32 {
+    DRIVER_MAJOR.load(Relaxed)
+}
 
 /// A status code.
 pub trait Status {
@@ -44,8 +45,16 @@ statuses!(
     cusparseStatus_t: CUSPARSE_STATUS_SUCCESS, CUSPARSE_STATUS_ALLOC_FAILED
 );
 
-/// Makes a raw call in a device's context, and checks its status.
+/// Makes a raw call in a device's context, and checks its status. A call that is not the driver's names its
+/// library in the device's toolkit.
 macro_rules! checked {
+    ($device:expr, $library:ident::$function:ident($($argument:expr),* $(,)?)) => {
+        $device.toolkit()
+            .and_then(|toolkit| {
+                $device.within(|| $crate::cuda::runtime::call!(toolkit.$library, $function($($argument),*)))?
+            })
+            .and_then(|status| $crate::cuda::runtime::Status::check(status, stringify!($function)))
+    };
     ($device:expr, $function:ident($($argument:expr),* $(,)?)) => {
         $device.within(|| $function($($argument),*))
             .and_then(|status| $crate::cuda::runtime::Status::check(status, stringify!($function)))
@@ -88,57 +97,6 @@ pub fn check_driver() -> Result<usize> {
         cuDeviceGetCount(&mut count).check("cuDeviceGetCount")?;
     }
     Ok(count as usize)
-}
-
-/// An error if this one of [`LIBRARIES`] is missing, or of a version that cannot be used.
-pub fn check_library(name: &str) -> Result<()> {
-    let driver = DRIVER_MAJOR.load(Relaxed);
-    let refuse = |fault: &str| {
-        Err(Error::Runtime(format!(
-            "CUDA is not available: the {name} library {fault}; install the CUDA {0} toolkit, or run pip install \
-             cuda-pathfinder \"cuda-toolkit[cublas,cusolver,cusparse,nvjitlink,nvrtc]=={0}.*\"",
-            driver.min(13)
-        )))
-    };
-    // SAFETY: loading NVIDIA's libraries runs only their own initialisers.
-    let present = unsafe {
-        match name {
-            "nvrtc" => cudarc::nvrtc::sys::is_culib_present(),
-            "cublas" => cudarc::cublas::sys::is_culib_present(),
-            "cusparse" => cudarc::cusparse::sys::is_culib_present(),
-            _ => cudarc::cusolver::sys::is_culib_present(),
-        }
-    };
-    if !present {
-        return refuse("was not found");
-    }
-    // cudarc takes the first file of many names, which may be an old toolkit's, and panics on a missing symbol.
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: the library is present, every version has these calls, and they write one integer to each local.
-    unsafe {
-        match name {
-            "nvrtc" => nvrtcVersion(&mut major, &mut minor).check("nvrtcVersion")?,
-            "cublas" => cublasGetProperty(libraryPropertyType::MAJOR_VERSION, &mut major)
-                .check("cublasGetProperty")?,
-            // Their version numbers are not CUDA's.
-            _ => return Ok(()),
-        }
-    }
-    if (12..=driver).contains(&major) {
-        return Ok(());
-    }
-    let fault = if major < 12 { "older than 12" } else { "newer than the driver" };
-    refuse(&format!("is of CUDA {major}, which is {fault}, so take it off the library path"))
-}
-
-/// An error that names the first of [`LIBRARIES`] that cannot be used.
-pub fn check_libraries() -> Result<()> {
-    static FOUND: AtomicBool = AtomicBool::new(false);
-    if !FOUND.load(Relaxed) {
-        LIBRARIES.into_iter().try_for_each(check_library)?;
-        FOUND.store(true, Relaxed);
-    }
-    Ok(())
 }
 
 #[test]

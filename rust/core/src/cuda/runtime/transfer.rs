@@ -99,6 +99,39 @@ unsafe fn gather<const SIZE: usize>(from: *const u8, step: isize, to: &mut [u8])
     }
 }
 
+impl Stream {
+    /// Copies a view with any strides to the host, row by row, after the work on this stream. It needs no
+    /// kernel: all the bytes that a few rows span are copied, and their cells are picked on the host.
+    pub(in crate::cuda) fn read(self, x: View, out: &mut [u8]) -> Result<()> {
+        assert!(x.shifts.is_none() && x.bytes() == out.len());
+        if x.is_empty() {
+            return Ok(());
+        }
+        let size = x.element.size();
+        let row_bytes = x.shape[1] * size;
+        let height = (BUFFER / x.strides[0].unsigned_abs().max(1)).max(1);
+        let mut staging = Vec::new();
+        for (rows, out) in chunks(0..x.shape[0], height).zip(out.chunks_mut(height * row_bytes)) {
+            let slab = x.rows(rows);
+            let reach = [0, 1].map(|axis| (slab.shape[axis] as isize - 1) * slab.strides[axis]);
+            let before: usize = reach.iter().map(|bytes| bytes.min(&0).unsigned_abs()).sum();
+            let span = size + reach.iter().map(|bytes| bytes.unsigned_abs()).sum::<usize>();
+            if staging.len() < span {
+                staging = buffer::<u8>(span)?;
+            }
+            // SAFETY: the span lies between cells of one allocation, and `staging` holds it once the copy is done.
+            let cells = unsafe {
+                let (to, from) = (staging.as_mut_ptr().cast(), slab.start - before as u64);
+                checked!(self.device, cuMemcpyDtoHAsync_v2(to, from, span, self.raw as _))
+                    .and(self.synchronize())?;
+                Dense::from_raw(staging.as_ptr().add(before).cast(), slab.shape, slab.strides, x.element)
+            };
+            pack(cells, 0..slab.cells(), out);
+        }
+        Ok(())
+    }
+}
+
 impl Gpu {
     /// The threads for a copy of this size, and the bytes that each takes at a time.
     fn shares(&self, bytes: usize) -> (usize, usize) {
