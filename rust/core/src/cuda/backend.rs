@@ -1,4 +1,9 @@
-//! Blocks of vectors in device memory.
+//! Blocks of long vectors in device memory. Only their small coefficient matrices cross the bus.
+//!
+//! ```text
+//! inner:    H = VᵀY        H goes to the host
+//! combine:  Y <- Y + V W   W comes from the host
+//! ```
 
 use ndarray::{Array2, ArrayView2};
 

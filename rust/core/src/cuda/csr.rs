@@ -1,4 +1,8 @@
-//! A canonical float64 CSR matrix in device memory, and its products through cuSPARSE.
+//! A canonical float64 CSR matrix S in device memory, and its products with a dense block through cuSPARSE.
+//!
+//! ```text
+//! (S Q)[i, :] = Σ values[e] · Q[positions[e], :]   for e in starts[i]..starts[i + 1]
+//! ```
 
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -113,18 +117,30 @@ impl Csr {
             return Ok(other);
         }
         let [m, n, entries] = [self.shape[0], self.shape[1], self.entries()].map(|len| len as i32);
-        let [from, to] = [self, &other]
-            .map(|x| (x.values.start as *mut _, x.starts.start as *mut _, x.positions.start as *mut _));
-        let (action, method) =
-            (cusparseAction_t::CUSPARSE_ACTION_NUMERIC, cusparseCsr2CscAlg_t::CUSPARSE_CSR2CSC_ALG_DEFAULT);
-        let (handle, mut bytes) = (gpu.sparse()?, 0);
+        let action = cusparseAction_t::CUSPARSE_ACTION_NUMERIC;
+        let method = cusparseCsr2CscAlg_t::CUSPARSE_CSR2CSC_ALG_DEFAULT;
+        let handle = gpu.sparse()?;
+        let mut bytes = 0;
         // SAFETY: the indices were checked on the host, and the outputs and the workspace have their sizes.
         unsafe {
             checked!(
                 gpu.device,
                 cusparse::cusparseCsr2cscEx2_bufferSize(
-                    handle, m, n, entries, from.0, from.1, from.2, to.0, to.1, to.2, DOUBLE, action,
-                    ZERO_BASED, method, &mut bytes
+                    handle,
+                    m,
+                    n,
+                    entries,
+                    self.values.start as _,
+                    self.starts.start as _,
+                    self.positions.start as _,
+                    other.values.start as _,
+                    other.starts.start as _,
+                    other.positions.start as _,
+                    DOUBLE,
+                    action,
+                    ZERO_BASED,
+                    method,
+                    &mut bytes
                 )
             )?;
             let work = gpu.matrix([1, bytes], Element::U8)?;
@@ -135,12 +151,12 @@ impl Csr {
                     m,
                     n,
                     entries,
-                    from.0,
-                    from.1,
-                    from.2,
-                    to.0,
-                    to.1,
-                    to.2,
+                    self.values.start as _,
+                    self.starts.start as _,
+                    self.positions.start as _,
+                    other.values.start as _,
+                    other.starts.start as _,
+                    other.positions.start as _,
                     DOUBLE,
                     action,
                     ZERO_BASED,
@@ -159,7 +175,9 @@ impl Csr {
         if self.entries() == 0 || block.is_empty() {
             return Ok(image);
         }
-        let (handle, b, c) = (gpu.sparse()?, describe(gpu, block)?, describe(gpu, image.view())?);
+        let handle = gpu.sparse()?;
+        let b = describe(gpu, block)?;
+        let c = describe(gpu, image.view())?;
         let [rows, columns, entries] = [self.shape[0], self.shape[1], self.entries()].map(|len| len as i64);
         let [starts, positions, values] =
             [&self.starts, &self.positions, &self.values].map(|x| x.start as *mut _);

@@ -1,4 +1,10 @@
-//! A dense matrix, in host or device memory, as an operator on a GPU.
+//! A dense matrix X, in host or device memory, as an operator on a GPU.
+//!
+//! ```text
+//! A = (X - 1μᵀ) D,  or its transpose     μ: the mean, D: the diagonal scaling
+//! ```
+//!
+//! A is never stored: X is centred and scaled as each slab of rows is read. Uploads overlap the products.
 
 use std::cell::{Cell, OnceCell};
 
@@ -77,7 +83,8 @@ impl<'a> GpuDense<'a> {
     /// Uploads beside the work that is queued, and makes later work wait for that. The next upload waits
     /// for the work that is queued now, which may read the buffer that it will fill.
     fn upload(&self, x: Dense, to: View) -> Result<()> {
-        let (work, copies) = (self.gpu.stream(), self.gpu.copies());
+        let work = self.gpu.stream();
+        let copies = self.gpu.copies();
         self.gpu.send(x, to, copies).and(self.gpu.order(copies, work))?;
         self.gpu.order(work, copies)
     }
@@ -90,7 +97,8 @@ impl<'a> GpuDense<'a> {
     }
 
     fn stream(&self, a: Dense, height: usize, visit: Visit) -> Result<()> {
-        let ([n, p], by_columns) = (a.dim(), !a.is_row_major());
+        let [n, p] = a.dim();
+        let by_columns = !a.is_row_major();
         let height = height.min(self.slab_height(a)).min(n);
         let buffers = [self.buffer([height, p])?, self.buffer([height, p])?];
         for (rows, buffer) in chunks(0..n, height).zip(buffers.iter().cycle()) {
@@ -121,7 +129,8 @@ impl<'a> GpuDense<'a> {
 
 /// On one thread, the origin of wide data takes longer than a GPU's pass over it.
 fn origin_of(cx: &Context, x: Dense) -> Result<Array1<f64>> {
-    let ([n, p], threads) = (x.dim(), cx.threads_for(200.0 * x.dim()[1] as f64));
+    let [n, p] = x.dim();
+    let threads = cx.threads_for(200.0 * x.dim()[1] as f64);
     let parts = cx.map(threads, split(p, threads), |columns| provisional_origin(x.block(0..n, columns)))?;
     Ok(parts
         .iter()
@@ -155,7 +164,8 @@ impl Source for GpuDense<'_> {
         if lines.get().is_none() {
             let _ = lines.set(self.buffer(x.dim())?);
         }
-        let (lines, [count, length]) = (lines.get().expect("it was just set").view(), x.dim());
+        let lines = lines.get().expect("it was just set").view();
+        let [count, length] = x.dim();
         let overlapped = copied.get() == 0 && by_columns == transposed && count > 0;
         for span in chunks(copied.get()..count, self.slab_height(x)) {
             let slab = lines.rows(span.clone());
@@ -245,26 +255,26 @@ impl GpuTransform for GpuDense<'_> {
                     self.gpu.multiply_into(a.real, slab, weights.view(), to, Update::Replace)
                 })
             })?;
-            writer.seen()
+            writer.flags()
         };
-        let mut seen = write(precision)?;
-        if precision == Precision::Single && seen.finite && !seen.visible {
-            seen = write(Precision::Double)?;
+        let mut flags = write(precision)?;
+        if precision == Precision::Single && flags.finite && !flags.above_underflow {
+            flags = write(Precision::Double)?;
         }
         // With no components the output cannot show a NaN.
-        if !seen.finite || map.weights.dim()[0] == 0 {
+        if !flags.finite || map.weights.dim()[0] == 0 {
             extent(cx, self)?;
         }
-        writer.vouch(seen)
+        writer.require_finite(flags)
     }
 
     fn measure_to(&self, cx: &Context, form: &Quadratic, out: Destination) -> Result<()> {
         let mut writer = Writer::new(&self.gpu, &form.map, self.shape, 1, out)?;
         let reading = Reading { precision: writer.precision(), ..form.map.reading.clone() };
-        let seen = writer.measure(&Pass::new(cx, self, &reading)?, form)?;
-        if !seen.finite {
+        let flags = writer.measure(&Pass::new(cx, self, &reading)?, form)?;
+        if !flags.finite {
             extent(cx, self)?;
         }
-        writer.vouch(seen)
+        writer.require_finite(flags)
     }
 }

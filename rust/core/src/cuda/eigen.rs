@@ -1,5 +1,11 @@
-//! The leading eigenpairs of a matrix of moderate order, through `eigen.cu`. cuSOLVER's solver and the host's
-//! both take several times as long there, and that is most of a fit.
+//! The leading eigenpairs of a symmetric matrix M of moderate order, through `eigen.cu`. cuSOLVER's solver and the
+//! host's both take several times as long there, and that is most of a fit.
+//!
+//! ```text
+//! M = Q T Qᵀ                   Householder reduction to tridiagonal form
+//! T z = λ z,  v = Q z          multisection, and a twisted factorization for each z
+//! V <- V (I - (VᵀV - I) / 2)   one Newton-Schulz step restores orthogonality
+//! ```
 
 use ndarray::{Array1, Array2, ArrayView2};
 
@@ -16,7 +22,7 @@ pub const MAX_ORDER: usize = 1024;
 const LEAST_ORDER: usize = 64;
 /// The greatest residual of a vector, as a share of the largest value.
 const RESIDUAL: f64 = 64.0 * f64::EPSILON;
-/// One Newton step squares a loss of orthogonality, and so takes one below this to rounding level.
+/// One Newton-Schulz step squares a loss of orthogonality, and so takes one below this to rounding level.
 const MAX_OVERLAP: f64 = 1e-8;
 
 pub fn program(order: usize) -> Program {
@@ -35,16 +41,19 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Option<Eig
     assert!(matrix.is_square() && cost(gpu, n).is_some());
     let matrix = gpu.put(matrix.into())?;
     let Ok([low, high]) = gpu.column_bounds(matrix.view(), 0) else { return Ok(None) };
-    let widest = low.iter().chain(&high).fold(0.0, |widest, x| x.abs().max(widest));
-    let scale = 2f64.powi((-widest.log2()) as i32);
-    if !(widest.is_normal() && scale.is_normal()) {
+    let max_abs = low.iter().chain(&high).fold(0.0, |max_abs, x| x.abs().max(max_abs));
+    let scale = 2f64.powi((-max_abs.log2()) as i32);
+    if !(max_abs.is_normal() && scale.is_normal()) {
         return Ok(None);
     }
-    let (reduced, mail) = (gpu.matrix([n + 3, n], Element::F64)?, gpu.matrix([2 * n, n], Element::I64)?);
+    let reduced = gpu.matrix([n + 3, n], Element::F64)?;
+    let mailboxes = gpu.matrix([2 * n, n], Element::I64)?;
     let parts = [0, 1, 2, 3].map(|row| reduced.view().rows(row..row + 1).start);
-    let (program, order, found) = (program(n), [n as u64], gpu.matrix([n, 1], Element::F64)?);
+    let program = program(n);
+    let order = [n as u64];
+    let found = gpu.matrix([n, 1], Element::F64)?;
     let launch = |blocks, threads| Launch { blocks: [blocks, 1], threads: [threads, 1], ..Launch::default() };
-    gpu.fill_bytes(mail.view(), u8::MAX)?;
+    gpu.fill_bytes(mailboxes.view(), u8::MAX)?;
     // SAFETY: each buffer has the size that its kernel states. The matrix is finite, so no value that a block
     // waits for looks like an empty slot.
     unsafe {
@@ -53,7 +62,7 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Option<Eig
             &program,
             c"reduce",
             together,
-            &[&[matrix.start], &order, &[scale.to_bits()], &[mail.start], &parts],
+            &[&[matrix.start], &order, &[scale.to_bits()], &[mailboxes.start], &parts],
         )?;
         gpu.launch(&program, c"eigenvalues", launch(n, 32), &[&parts, &order, &[found.start]])?;
     }
@@ -78,7 +87,7 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Option<Eig
     if !overlaps.iter().all(|overlap| overlap.abs() <= MAX_OVERLAP / (count as f64).sqrt()) {
         return Ok(None);
     }
-    let step = gpu.put((Array2::<f64>::eye(count) - overlaps / 2.0).view().into())?;
-    let vectors = gpu.get(gpu.multiply(Element::F64, rows.view().t(), step.view())?.view())?;
+    let newton_schulz = gpu.put((Array2::<f64>::eye(count) - overlaps / 2.0).view().into())?;
+    let vectors = gpu.get(gpu.multiply(Element::F64, rows.view().t(), newton_schulz.view())?.view())?;
     Ok(Some(Eigen { values, vectors }))
 }

@@ -1,4 +1,9 @@
 //! Float64 factorizations through cuSOLVER, which sees each row-major matrix as its transpose.
+//!
+//! ```text
+//! syevd:  M = V Λ Vᵀ   divide and conquer
+//! geqrf:  A = Q R      Householder; only R is kept
+//! ```
 
 use cudarc::cusolver::sys::cublasFillMode_t::CUBLAS_FILL_MODE_LOWER;
 use cudarc::cusolver::sys::cudaDataType_t::CUDA_R_64F as DOUBLE;
@@ -19,7 +24,8 @@ struct Workspace {
 
 impl Workspace {
     fn new(gpu: &Gpu, [device, host]: [usize; 2]) -> Result<Self> {
-        let (device, info) = (gpu.matrix([1, device], Element::U8)?, gpu.zeros([1, 1], Element::I32)?);
+        let device = gpu.matrix([1, device], Element::U8)?;
+        let info = gpu.zeros([1, 1], Element::I32)?;
         Ok(Self { device, host: buffer(host.max(1))?, info })
     }
 
@@ -36,11 +42,18 @@ impl Workspace {
 
 /// The leading eigenpairs of a symmetric matrix, by divide and conquer.
 pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
-    let (order, (handle, settings)) = (matrix.nrows(), gpu.solver()?);
+    let order = matrix.nrows();
+    let (handle, settings) = gpu.solver()?;
     assert!(matrix.is_square());
-    let (vectors, values) = (gpu.put(matrix.into())?, gpu.matrix([order, 1], Element::F64)?);
-    let (job, half, n) = (CUSOLVER_EIG_MODE_VECTOR, CUBLAS_FILL_MODE_LOWER, order as i64);
-    let (a, w, mut on_device, mut on_host) = (vectors.start as *mut _, values.start as *mut _, 0, 0);
+    let vectors = gpu.put(matrix.into())?;
+    let values = gpu.matrix([order, 1], Element::F64)?;
+    let job = CUSOLVER_EIG_MODE_VECTOR;
+    let half = CUBLAS_FILL_MODE_LOWER;
+    let n = order as i64;
+    let a = vectors.start as *mut _;
+    let w = values.start as *mut _;
+    let mut on_device = 0;
+    let mut on_host = 0;
     // SAFETY: the operands have this order, and the workspace has the sizes asked for.
     unsafe {
         checked!(
@@ -62,8 +75,9 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
             )
         )?;
         let mut work = Workspace::new(gpu, [on_device, on_host])?;
-        let (device, host, info) =
-            (work.device.start as _, work.host.as_mut_ptr().cast(), work.info.start as _);
+        let device = work.device.start as _;
+        let host = work.host.as_mut_ptr().cast();
+        let info = work.info.start as _;
         let queued = checked!(
             gpu.device,
             cusolver::cusolverDnXsyevd(
@@ -81,10 +95,16 @@ pub fn eigh(gpu: &Gpu, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {
 
 /// The square factor R of the transpose of `columns`, which is overwritten. That transpose must not be wide.
 pub fn triangular_factor(gpu: &Gpu, columns: Matrix) -> Result<Array2<f64>> {
-    let ([width, height], (handle, settings)) = (columns.shape, gpu.solver()?);
+    let [width, height] = columns.shape;
+    let (handle, settings) = gpu.solver()?;
     assert!(height >= width && columns.view().element == Element::F64);
-    let (reflectors, m, n) = (gpu.matrix([width, 1], Element::F64)?, height as i64, width as i64);
-    let (a, tau, mut on_device, mut on_host) = (columns.start as *mut _, reflectors.start as *mut _, 0, 0);
+    let reflectors = gpu.matrix([width, 1], Element::F64)?;
+    let m = height as i64;
+    let n = width as i64;
+    let a = columns.start as *mut _;
+    let tau = reflectors.start as *mut _;
+    let mut on_device = 0;
+    let mut on_host = 0;
     // SAFETY: the operands have this shape, and the workspace has the sizes asked for.
     unsafe {
         checked!(
@@ -105,8 +125,9 @@ pub fn triangular_factor(gpu: &Gpu, columns: Matrix) -> Result<Array2<f64>> {
             )
         )?;
         let mut work = Workspace::new(gpu, [on_device, on_host])?;
-        let (device, host, info) =
-            (work.device.start as _, work.host.as_mut_ptr().cast(), work.info.start as _);
+        let device = work.device.start as _;
+        let host = work.host.as_mut_ptr().cast();
+        let info = work.info.start as _;
         let queued = checked!(
             gpu.device,
             cusolver::cusolverDnXgeqrf(

@@ -1,4 +1,13 @@
-//! The passes over any matrix that can be brought to the GPU a slab of rows at a time.
+//! The passes over any matrix A that can be brought to the GPU a slab of rows Aᵢ at a time.
+//!
+//! ```text
+//! gram:    AᵀA = Σ AᵢᵀAᵢ
+//! times:   (A Q)ᵢ = Aᵢ Q
+//! normal:  AᵀA Q = Σ Aᵢᵀ (Aᵢ Q)
+//! factor:  R <- the triangular factor of [Aᵢ Q; R]   (tall-skinny QR)
+//! ```
+//!
+//! The slabs follow from the shape and the device's memory, and never from the host's threads.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -36,7 +45,12 @@ pub fn slabs_of(x: View, height: usize, visit: Visit) -> Result<()> {
 
 /// The last reading on the device. Iterative solvers repeat theirs, and on wide data it is large.
 #[derive(Default)]
-pub struct ShiftCache(RefCell<Option<(Reading, Rc<Matrix>)>>);
+pub struct ShiftCache(RefCell<Option<Uploaded>>);
+
+struct Uploaded {
+    reading: Reading,
+    shifts: Rc<Matrix>,
+}
 
 impl ShiftCache {
     pub fn get(&self, gpu: &Gpu, reading: &Reading, columns: usize) -> Result<Rc<Matrix>> {
@@ -50,14 +64,14 @@ impl ShiftCache {
             (reading.precision, centre, reading.scale.as_ref().map(bytes))
         }
         let mut last = self.0.borrow_mut();
-        if let Some((_, shifts)) = last.as_ref().filter(|(known, _)| terms(known) == terms(reading)) {
-            return Ok(shifts.clone());
+        if let Some(known) = last.as_ref().filter(|known| terms(&known.reading) == terms(reading)) {
+            return Ok(known.shifts.clone());
         }
         let shifts = match reading.precision {
             Precision::Single => gpu.put(shift_table::<f32>(reading, columns)?.view().into())?,
             Precision::Double => gpu.put(shift_table::<f64>(reading, columns)?.view().into())?,
         };
-        Ok(last.insert((reading.clone(), Rc::new(shifts))).1.clone())
+        Ok(last.insert(Uploaded { reading: reading.clone(), shifts: Rc::new(shifts) }).shifts.clone())
     }
 }
 
@@ -101,7 +115,7 @@ impl Gpu {
     }
 }
 
-/// A, the matrix that a reading makes of a source.
+/// A: a source, centred, scaled and oriented by a reading.
 pub struct Pass<'a> {
     cx: &'a Context<'a>,
     source: &'a dyn Source,
@@ -115,7 +129,8 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(cx: &'a Context, source: &'a dyn Source, reading: &Reading) -> Result<Self> {
-        let (gpu, shape) = (source.gpu(), reading.shape(source.dim()));
+        let gpu = source.gpu();
+        let shape = reading.shape(source.dim());
         let shifts = source.shifts().get(gpu, reading, source.dim()[1])?;
         Ok(Self {
             cx,
@@ -180,8 +195,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn times(&self, q: ArrayView2<f64>) -> Result<Matrix> {
-        let (image, q) =
-            (self.gpu.matrix([self.shape[0], q.ncols()], Element::F64)?, self.operand(q.into())?);
+        let image = self.gpu.matrix([self.shape[0], q.ncols()], Element::F64)?;
+        let q = self.operand(q.into())?;
         self.slabs(self.height(q.shape[1]), |rows, a| {
             self.gpu.multiply_into(self.real, a, q.view().t(), image.view().rows(rows), Update::Replace)
         })?;
@@ -189,7 +204,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn normal(&self, q: &Matrix) -> Result<Matrix> {
-        let (total, q) = (self.gpu.zeros(q.shape, Element::F64)?, self.gpu.converted(q.view(), self.real)?);
+        let total = self.gpu.zeros(q.shape, Element::F64)?;
+        let q = self.gpu.converted(q.view(), self.real)?;
         self.slabs(self.height(q.shape[1]), |_, a| {
             let image = self.gpu.multiply(self.real, a, q.view().t())?;
             self.gpu.multiply_into(self.real, a.t(), image.view().t(), total.view(), Update::Add)
@@ -199,8 +215,8 @@ impl<'a> Pass<'a> {
 
     /// The factor R of `A Q`, or of A, for a float64 reading.
     pub fn factor(&self, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
-        let (width, q) =
-            (q.map_or(self.shape[1], |q| q.ncols()), q.map(|q| self.operand(q.into())).transpose()?);
+        let width = q.map_or(self.shape[1], |q| q.ncols());
+        let q = q.map(|q| self.operand(q.into())).transpose()?;
         let mut r = zeros(width, width)?;
         // Slabs shorter than R would spend their time on factoring it again.
         self.slabs(self.height(width).max(width), |_, a| match &q {

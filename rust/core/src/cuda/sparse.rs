@@ -1,5 +1,11 @@
-//! A sparse host matrix as an operator on a GPU, in float64. Products with blocks are centred implicitly.
-//! Gram matrices, QR and residuals take dense slabs of bounded size, on which a GPU is fast.
+//! A sparse host matrix S as an operator on a GPU, in float64. Products with blocks are centred implicitly:
+//!
+//! ```text
+//! A = S D - 1μᵀ     A Q = S (D Q) - 1 (μᵀQ)     AᵀY = D (SᵀY) - μ (1ᵀY)
+//! ```
+//!
+//! D is the diagonal scaling and μ the scaled mean. Gram matrices, QR and residuals take dense slabs of bounded
+//! size, on which a GPU is fast.
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -10,7 +16,7 @@ use super::csr::Csr;
 use super::kernels::Update;
 use super::passes::{Pass, ShiftCache, Source, Visit, fold_into_factor};
 use super::runtime::{Gpu, Matrix, View};
-use super::transform::{Destination, GpuTransform, Seen, Writer, residual};
+use super::transform::{Destination, Flags, GpuTransform, Writer, residual};
 use crate::base::{Context, Element, Event, Precision, Result, chunks, zeros};
 use crate::cpu::{PreparedSparse, less_pivot};
 use crate::data::Dense;
@@ -31,7 +37,7 @@ struct Stored {
 }
 
 impl Stored {
-    fn side(&self, transposed: bool) -> Result<&Csr> {
+    fn csr(&self, transposed: bool) -> Result<&Csr> {
         let [wanted, other] = [transposed, !transposed].map(|side| &self.sides[usize::from(side)]);
         if wanted.get().is_none() {
             let _ = wanted.set(other.get().expect("one side was uploaded").transposed(&self.gpu)?);
@@ -60,28 +66,38 @@ impl Source for Stored {
 
     fn slabs(&self, _: &Context, transposed: bool, height: usize, visit: Visit) -> Result<()> {
         let [rows, columns] = [transposed, !transposed].map(|axis| self.shape[usize::from(axis)]);
-        let (side, height) =
-            (self.side(transposed)?, height.min(self.gpu.scratch_bytes() / (8 * columns).max(1)));
+        let side = self.csr(transposed)?;
+        let height = height.min(self.gpu.scratch_bytes() / (8 * columns).max(1));
         chunks(0..rows, height)
             .try_for_each(|rows| visit(rows.clone(), side.expanded(&self.gpu, rows)?.view()))
     }
 }
 
-/// `S diag(scale) - 1 meanᵀ`, which is X as a reading presents it.
+/// `S diag(scale) - 1 meanᵀ`, which is X centred and scaled.
 struct Centred<'a> {
     stored: &'a Stored,
     /// Shifts that only scale.
     scale: Option<Rc<Matrix>>,
-    /// The scaled mean, and a one for each row.
-    mean: Option<[Matrix; 2]>,
+    mean: Option<RankOne>,
+}
+
+/// The term `1μᵀ`, as two columns.
+struct RankOne {
+    ones: Matrix,
+    mean: Matrix,
 }
 
 impl<'a> Centred<'a> {
     fn new(stored: &'a Stored, reading: &Reading) -> Result<Self> {
-        let (gpu, [n, p], reading) = (&*stored.gpu, stored.shape, stored.reading(reading));
+        let gpu = &*stored.gpu;
+        let [n, p] = stored.shape;
+        let reading = stored.reading(reading);
         let mean = reading.centre().map(|centre| {
             let mean = centre.scaled(reading.scale.as_ref());
-            Ok([gpu.put_slice(&mean.to_vec(), Element::F64)?, gpu.put_slice(&vec![1f64; n], Element::F64)?])
+            Ok(RankOne {
+                ones: gpu.put_slice(&vec![1f64; n], Element::F64)?,
+                mean: gpu.put_slice(&mean.to_vec(), Element::F64)?,
+            })
         });
         let scaling = reading.centred(Centring::None);
         let scale = reading.scale.as_ref().map(|_| stored.shifts.get(gpu, &scaling, p));
@@ -90,7 +106,8 @@ impl<'a> Centred<'a> {
 
     /// The product of the matrix, or of its transpose, with a block.
     fn times(&self, transposed: bool, block: View) -> Result<Matrix> {
-        let (gpu, side) = (&*self.stored.gpu, self.stored.side(transposed)?);
+        let gpu = &*self.stored.gpu;
+        let side = self.stored.csr(transposed)?;
         let image = match (&self.scale, transposed) {
             (Some(scale), false) => {
                 side.times(gpu, gpu.converted(block.shifted(scale.view(), 0), Element::F64)?.view())?
@@ -100,7 +117,7 @@ impl<'a> Centred<'a> {
         if let (Some(scale), true) = (&self.scale, transposed) {
             gpu.copy(image.view().shifted(scale.view(), 0), image.view())?;
         }
-        if let Some([mean, ones]) = &self.mean {
+        if let Some(RankOne { ones, mean }) = &self.mean {
             let [inner, outer] = if transposed { [ones, mean] } else { [mean, ones] };
             let weights = gpu.multiply(Element::F64, block.t(), inner.view().t())?;
             gpu.multiply_into(Element::F64, outer.view(), weights.view(), image.view(), Update::Subtract)?;
@@ -131,9 +148,11 @@ impl<'a> GpuSparse<'a> {
     /// The operator for a fit that needs at least `least_columns` columns, even if some are empty.
     pub fn prepare(&self, cx: &Context, least_columns: usize) -> Result<GpuSparseOperator<'_>> {
         let host = PreparedSparse::new(cx, &self.x, least_columns)?;
-        let ((matrix, pivot), mut sides) = (host.stored(), [OnceCell::new(), OnceCell::new()]);
+        let (matrix, pivot) = host.stored();
+        let mut sides = [OnceCell::new(), OnceCell::new()];
         sides[usize::from(!matrix.lines_are_rows)] = Csr::upload(&self.gpu, matrix)?.into();
-        let (shifts, gpu) = (ShiftCache::default(), self.gpu.clone());
+        let shifts = ShiftCache::default();
+        let gpu = self.gpu.clone();
         let stored = Rc::new(Stored { sides, shape: matrix.dim(), pivot: pivot.cloned(), shifts, gpu });
         self.kept.replace(host.facts().support.is_none().then(|| stored.clone()));
         Ok(GpuSparseOperator { host, stored })
@@ -151,11 +170,17 @@ impl<'a> GpuSparse<'a> {
     }
 
     /// Passes a finite result, and else names the cause.
-    fn vouch(&self, cx: &Context, writer: &Writer, seen: Seen, shows_every_cell: bool) -> Result<()> {
-        if !(seen.finite && shows_every_cell) {
+    fn require_finite(
+        &self,
+        cx: &Context,
+        writer: &Writer,
+        flags: Flags,
+        shows_every_cell: bool,
+    ) -> Result<()> {
+        if !(flags.finite && shows_every_cell) {
             PreparedSparse::new(cx, &self.x, 1)?.extent(cx)?;
         }
-        writer.vouch(seen)
+        writer.require_finite(flags)
     }
 }
 
@@ -164,20 +189,20 @@ impl GpuTransform for GpuSparse<'_> {
         let mut writer = Writer::new(&self.gpu, map, self.x.dim(), map.weights.dim()[0], out)?;
         let scores = self.scores(cx, map)?;
         writer.image(0..scores.shape[0], Element::F64, |to| self.gpu.copy(scores.view(), to))?;
-        self.vouch(cx, &writer, writer.seen()?, scores.shape[1] > 0)
+        self.require_finite(cx, &writer, writer.flags()?, scores.shape[1] > 0)
     }
 
     fn measure_to(&self, cx: &Context, form: &Quadratic, out: Destination) -> Result<()> {
         let mut writer = Writer::new(&self.gpu, &form.map, self.x.dim(), 1, out)?;
-        let seen = if form.outside == 0.0 {
+        let flags = if form.outside == 0.0 {
             let scores = self.scores(cx, &form.map)?;
             writer.form(0..scores.shape[0], form, scores.view(), scores.view().columns(0..0))?;
-            writer.seen()?
+            writer.flags()?
         } else {
             let stored = self.whole(cx)?;
             writer.measure(&Pass::new(cx, &*stored, &stored.reading(&form.map.reading))?, form)?
         };
-        self.vouch(cx, &writer, seen, form.map.weights.dim()[0] > 0)
+        self.require_finite(cx, &writer, flags, form.map.weights.dim()[0] > 0)
     }
 }
 
@@ -209,7 +234,9 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn costs(&self, _: &Context, reading: &Reading) -> Costs {
-        let (gpu, [n, p], entries) = (self.backend(), self.facts().shape, self.host.stored().0.entries());
+        let gpu = self.backend();
+        let [n, p] = self.facts().shape;
+        let entries = self.host.stored().0.entries();
         let byte = gpu.device.byte_rate.recip();
         let dense = gpu.costs(reading.shape([n, p]), Precision::Double, 24.0 * entries as f64 * byte);
         Costs {
@@ -244,7 +271,8 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Matrix) -> Result<Matrix> {
-        let (a, rows) = (Centred::new(&self.stored, reading)?, reading.shape(self.facts().shape)[0]);
+        let a = Centred::new(&self.stored, reading)?;
+        let rows = reading.shape(self.facts().shape)[0];
         cx.begin_pass(rows);
         let image = a.times(!reading.transposed, a.times(reading.transposed, q.view())?.view())?;
         cx.advance(rows)?;

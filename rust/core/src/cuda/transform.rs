@@ -1,4 +1,9 @@
-//! Applying a fitted model on a GPU, into host or device memory.
+//! Applying a fitted model on a GPU, into host or device memory. For each centred, scaled row a, and weights W:
+//!
+//! ```text
+//! affine map:      (W a) ∘ gain + bias
+//! quadratic form:  inside · ‖(W a) ∘ gain‖² + outside · ‖a - WᵀW a‖² + constant
+//! ```
 
 use std::ops::Range;
 
@@ -40,10 +45,10 @@ impl<T: GpuTransform> Transform for T {
 
 /// The kernels' `Flags`.
 #[derive(Clone, Copy)]
-pub struct Seen {
+pub struct Flags {
     pub finite: bool,
     /// Whether any product was so far from float32's underflow that tensor cores kept its digits.
-    pub visible: bool,
+    pub above_underflow: bool,
 }
 
 enum Target<'a> {
@@ -147,8 +152,9 @@ impl<'a, 'b> Writer<'a, 'b> {
     }
 
     /// Writes all of a quadratic form. Each residual is formed in its slab, so a small one keeps its digits.
-    pub fn measure(&mut self, a: &Pass, form: &Quadratic) -> Result<Seen> {
-        let (gpu, weights) = (a.gpu, a.operand(form.map.weights)?);
+    pub fn measure(&mut self, a: &Pass, form: &Quadratic) -> Result<Flags> {
+        let gpu = a.gpu;
+        let weights = a.operand(form.map.weights)?;
         let [k, p] = weights.shape;
         a.slabs(a.height(k + p), |rows, slab| {
             let rest = gpu.converted(slab, a.real)?;
@@ -160,19 +166,20 @@ impl<'a, 'b> Writer<'a, 'b> {
             }
             self.form(rows, form, scores.view(), rest.view().columns(0..width))
         })?;
-        self.seen()
+        self.flags()
     }
 
     /// Waits for all that was written.
-    pub fn seen(&self) -> Result<Seen> {
-        let mut flags = [0i32; 2];
-        self.gpu.receive(self.flags.view(), &mut flags)?;
-        Ok(Seen { finite: flags[0] == 0, visible: flags[1] != 0 })
+    pub fn flags(&self) -> Result<Flags> {
+        let mut words = [0i32; 2];
+        self.gpu.receive(self.flags.view(), &mut words)?;
+        let [not_finite, visible] = words;
+        Ok(Flags { finite: not_finite == 0, above_underflow: visible != 0 })
     }
 
     /// The outcome, once the input is known to be finite.
-    pub fn vouch(&self, seen: Seen) -> Result<()> {
-        match (seen.finite, self.precision()) {
+    pub fn require_finite(&self, flags: Flags) -> Result<()> {
+        match (flags.finite, self.precision()) {
             (true, _) => Ok(()),
             (false, Precision::Single) => Err(Error::overflow::<f32>()),
             (false, Precision::Double) => Err(Error::overflow::<f64>()),
@@ -182,8 +189,8 @@ impl<'a, 'b> Writer<'a, 'b> {
 
 /// [`Operator::residual`](crate::Operator::residual).
 pub fn residual(cx: &Context, source: &dyn Source, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-    let (form, mut distances) =
-        (Quadratic::residual(reading.in_double(), axes.into()), zeros::<f64>(source.dim()[0], 1)?);
+    let form = Quadratic::residual(reading.in_double(), axes.into());
+    let mut distances = zeros::<f64>(source.dim()[0], 1)?;
     let mut writer = Writer::new(
         source.gpu(),
         &form.map,
@@ -191,7 +198,7 @@ pub fn residual(cx: &Context, source: &dyn Source, reading: &Reading, axes: Arra
         1,
         Destination::Host(distances.view_mut().into()),
     )?;
-    let seen = writer.measure(&Pass::new(cx, source, &form.map.reading)?, &form)?;
-    writer.vouch(seen)?;
+    let flags = writer.measure(&Pass::new(cx, source, &form.map.reading)?, &form)?;
+    writer.require_finite(flags)?;
     Ok(distances.sum())
 }

@@ -42,7 +42,8 @@ fn address(vector: Option<&Matrix>, len: usize) -> [u64; 1] {
 impl Gpu {
     /// Blocks that stride over a matrix of this shape, `across` threads along a row.
     fn covering(&self, [rows, columns]: [usize; 2], across: usize) -> Launch {
-        let (down, wide) = (THREADS / across, columns.div_ceil(across));
+        let down = THREADS / across;
+        let wide = columns.div_ceil(across);
         let tall = (BLOCKS_PER_PROCESSOR * self.device.processors).div_ceil(wide.max(1));
         Launch { blocks: [wide, rows.div_ceil(down).min(tall)], threads: [across, down], ..Launch::default() }
     }
@@ -81,7 +82,8 @@ impl Gpu {
     pub(super) fn add_up(&self, parts: View, to: View, update: Update, symmetric: bool) -> Result<()> {
         assert!(parts.is_contiguous() && parts.shape[1] == to.cells());
         assert!(!symmetric || to.shape[0] == to.shape[1]);
-        let (kept, sign) = (update != Update::Replace, if update == Update::Subtract { -1i64 } else { 1 });
+        let kept = update != Update::Replace;
+        let sign = if update == Update::Subtract { -1i64 } else { 1 };
         let arguments: Arguments = &[
             &[parts.start],
             &to.raw(),
@@ -114,7 +116,8 @@ impl Gpu {
         let joined = self.matrix([height, blocks.iter().map(|block| block.shape[1]).sum()], Element::F64)?;
         let mut first = 0;
         for group in blocks.chunks(JOINED_BLOCKS) {
-            let (mut table, mut width) = ([0; 2 * JOINED_BLOCKS], 0);
+            let mut table = [0; 2 * JOINED_BLOCKS];
+            let mut width = 0;
             for (index, block) in group.iter().enumerate() {
                 assert!(block.shape[0] == height && block.view().element == Element::F64);
                 width += block.shape[1];
@@ -151,12 +154,15 @@ impl Gpu {
 
     /// The least and the greatest value of each column, or the first cell that is not finite.
     pub(super) fn column_bounds(&self, x: View, first_row: usize) -> Result<[Array1<f64>; 2]> {
-        let (counter, mut remaining, p) = (self.zeros([1, 1], Element::U64)?, [0u64], x.shape[1]);
+        let counter = self.zeros([1, 1], Element::U64)?;
+        let mut remaining = [0u64];
+        let p = x.shape[1];
         let parts = self.get(self.summarize(c"column_bounds", x, Element::F64, counter.start)?.view())?;
         self.receive(counter.view(), &mut remaining)?;
         if remaining[0] > 0 {
             let cell = x.cells() - remaining[0] as usize;
-            let (row, column) = (cell / p, cell % p);
+            let row = cell / p;
+            let column = cell % p;
             let value = self.get(x.rows(row..row + 1).columns(column..column + 1))?[[0, 0]];
             return Err(Error::NotFinite { row: first_row + row, column, value });
         }
@@ -177,7 +183,8 @@ impl Gpu {
         assert!(is_float(to) && scores.element == residuals.element);
         assert!(to.shape == [scores.shape[0], 1] && to.shape[0] == residuals.shape[0]);
         let [inside, outside, constant] = [form.inside, form.outside, form.constant].map(|x| [x.to_bits()]);
-        let (gain, flags) = (address(gain, scores.shape[1]), address(Some(flags), 1));
+        let gain = address(gain, scores.shape[1]);
+        let flags = address(Some(flags), 1);
         let arguments: Arguments =
             &[&scores.raw(), &residuals.raw(), &to.raw(), &gain, &inside, &outside, &constant, &flags];
         let program = Program::new("lines", scores.element, to.element);

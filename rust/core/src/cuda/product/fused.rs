@@ -1,4 +1,5 @@
-//! Products through `single.cu` and `double.cu`, which read the data in place.
+//! The partial products `L[:, r] R[:, r]ᵀ` through `single.cu` and `double.cu`, which read the data in place and
+//! centre and scale it as they load it.
 
 use super::Cut;
 use crate::base::{Element, Result};
@@ -19,7 +20,8 @@ struct Layout {
 impl Layout {
     fn of(real: Element, x: View) -> Self {
         assert!(x.shifts.is_none_or(|shifts| shifts.element == real));
-        let (lines, size) = (x.oriented(!x.is_row_major()), x.element.size());
+        let lines = x.oriented(!x.is_row_major());
+        let size = x.element.size();
         let pack = 16 / real.size().max(size);
         let aligned = [lines.start as usize, lines.strides[0].unsigned_abs(), lines.shape[1] * size]
             .iter()
@@ -84,7 +86,8 @@ impl Kernel {
     }
 
     fn for_layouts(real: Element, left: Layout, right: Option<Layout>) -> Self {
-        let (operands, symmetric) = ([left, right.unwrap_or(left)], right.is_none());
+        let operands = [left, right.unwrap_or(left)];
+        let symmetric = right.is_none();
         let width = operands[1].rows.next_power_of_two().clamp(16, 128);
         let kernel = if real == Element::F32 {
             Self::single(operands, width)
@@ -186,7 +189,8 @@ impl Kernel {
         parts: View,
         sums: Option<View>,
     ) -> Result<()> {
-        let ([m, depth], other) = (left.shape, right.unwrap_or(left));
+        let [m, depth] = left.shape;
+        let other = right.unwrap_or(left);
         let runs = depth.div_ceil(run);
         assert!(parts.is_contiguous() && parts.cells() == runs * m * other.shape[0]);
         let partial_sums = if parts.element == Element::F32 { 8 * runs } else { runs };

@@ -1,5 +1,11 @@
-//! `left · rightᵀ`. The shared axis is cut into runs, whose products are added up in float64 and in a fixed
-//! order. That gives a small result enough parallel work, and keeps each sum short.
+//! Matrix products by split-K. The inner dimension is cut into *runs* r:
+//!
+//! ```text
+//! L Rᵀ = Σ L[:, r] R[:, r]ᵀ
+//! ```
+//!
+//! The partial products are added up in float64 and in a fixed order. That gives a small result enough parallel
+//! work, and keeps each sum short.
 
 mod blas;
 mod fused;
@@ -74,7 +80,8 @@ impl Gpu {
         mut update: Update,
         sums: Option<View>,
     ) -> Result<()> {
-        let ([m, depth], [n, other_depth]) = (left.shape, right.unwrap_or(left).shape);
+        let [m, depth] = left.shape;
+        let [n, other_depth] = right.unwrap_or(left).shape;
         assert!(depth == other_depth && to.shape == [m, n] && to.is_contiguous());
         if depth == 0 || to.is_empty() {
             return if update == Update::Replace { self.clear(to) } else { Ok(()) };
@@ -85,7 +92,8 @@ impl Gpu {
         let batch = (self.scratch_bytes() / (to.cells() * real.size())).clamp(1, MAX_RUNS);
         for span in chunks(0..depth, run * batch) {
             let [left, right] = [Some(left), right].map(|x| x.map(|x| x.columns(span.clone())));
-            let (left, runs) = (left.expect("it was given"), span.len().div_ceil(run));
+            let left = left.expect("it was given");
+            let runs = span.len().div_ceil(run);
             let in_place = runs == 1 && to.element == real && right.is_some() && update == Update::Replace;
             let parts = (!in_place).then(|| self.matrix([runs, to.cells()], real)).transpose()?;
             let target = parts.as_ref().map_or(to, Matrix::view);

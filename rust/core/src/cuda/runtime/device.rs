@@ -44,7 +44,8 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The number of the GPU that holds this address.
 pub fn device_of(address: u64) -> Result<usize> {
     check_driver()?;
-    let (mut ordinal, attribute) = (-1i32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+    let mut ordinal = -1i32;
+    let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
     // SAFETY: this attribute is one integer, and the address is only looked up.
     let status = unsafe { cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
     require!(status == CUresult::CUDA_SUCCESS && ordinal >= 0, "X does not point into the memory of a GPU");

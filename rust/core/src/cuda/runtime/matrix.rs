@@ -163,7 +163,8 @@ impl<'a> View<'a> {
 
     /// The cells from one row to the next, if rows are contiguous and in order.
     pub fn pitch(&self) -> Option<usize> {
-        let ([rows, columns], size) = (self.shape, self.element.size() as isize);
+        let [rows, columns] = self.shape;
+        let size = self.element.size() as isize;
         let pitch = if rows > 1 { usize::try_from(self.strides[0] / size).ok()? } else { columns };
         (pitch >= columns && (columns <= 1 || self.strides[1] == size)).then_some(pitch)
     }
@@ -175,8 +176,8 @@ impl<'a> View<'a> {
     /// The layout of `View` in the kernels.
     pub fn raw(&self) -> [u64; 7] {
         let (shifts, axis) = self.shifts.map_or((0, 0), |shifts| (shifts.start, shifts.axis as u64));
-        let ([rows, columns], steps) =
-            (self.shape.map(|len| len as u64), self.strides.map(|step| step as u64));
+        let [rows, columns] = self.shape.map(|len| len as u64);
+        let steps = self.strides.map(|step| step as u64);
         [self.start, rows, columns, steps[0], steps[1], shifts, axis]
     }
 }

@@ -52,7 +52,9 @@ impl Device {
 
     /// The bytes that can still be allocated.
     pub fn free_memory(&self) -> Result<usize> {
-        let (mut free, mut total, mut reserved) = (0, 0, 0u64);
+        let mut free = 0;
+        let mut total = 0;
+        let mut reserved = 0u64;
         // SAFETY: they write the locals, and the attributes that count bytes have 64 bits.
         unsafe {
             checked!(self, cuMemGetInfo_v2(&mut free, &mut total))?;

@@ -156,11 +156,13 @@ impl Gpu {
         if blocks.contains(&0) {
             return Ok(());
         }
-        let (module, mut kernel) = (self.module(program)?, null_mut());
+        let module = self.module(program)?;
+        let mut kernel = null_mut();
         let mut pointers: Vec<*mut c_void> = arguments.iter().map(|words| words.as_ptr() as _).collect();
         let [x, y, across, down] = [blocks[0], blocks[1], threads[0], threads[1]]
             .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-        let (stream, pointers) = (self.stream().raw as _, pointers.as_mut_ptr());
+        let stream = self.stream().raw as _;
+        let pointers = pointers.as_mut_ptr();
         // SAFETY: the caller's promise. Modules are never unloaded, and the driver copies the arguments.
         unsafe {
             checked!(self.device, cuModuleGetFunction(&mut kernel, module, name.as_ptr()))?;

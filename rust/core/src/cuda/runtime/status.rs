@@ -69,7 +69,9 @@ pub fn check_driver() -> Result<usize> {
     let refuse = |reason: &str| Err(Error::Runtime(format!("CUDA is not available: {reason}")));
     let forked =
         "it cannot be used in a process that was forked after it started; use the 'spawn' start method";
-    let (owner, mut version, mut count) = (OWNER.load(Relaxed), 0, 0);
+    let owner = OWNER.load(Relaxed);
+    let mut version = 0;
+    let mut count = 0;
     if owner != 0 && owner != std::process::id() {
         return refuse(forked);
     }

@@ -128,7 +128,9 @@ impl Compiler {
             unsafe { Library::open(file) };
         }
         let nvrtc = open("nvrtc", &files.nvrtc)?;
-        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let mut major = 0;
+        let mut minor = 0;
+        let mut count = 0;
         // SAFETY: the calls write one integer through each pointer, and then `count` of them.
         let known = unsafe {
             call!(nvrtc, nvrtcVersion(&mut major, &mut minor))?.check("nvrtcVersion")?;

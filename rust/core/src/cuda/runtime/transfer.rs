@@ -48,7 +48,8 @@ fn with_pinned(
         let pinned = match oldest {
             Some(pinned) => pinned,
             None => {
-                let (mut start, copied) = (null_mut(), device.new_event()?);
+                let mut start = null_mut();
+                let copied = device.new_event()?;
                 checked!(device, cuMemHostAlloc(&mut start, BUFFER, 0))?;
                 start.cast::<u8>().write_bytes(0, BUFFER);
                 Pinned { start: start as usize, copied }
@@ -65,14 +66,16 @@ fn with_pinned(
 
 /// Writes these cells of `x`, counted row by row, next to each other and in this machine's byte order.
 fn pack(x: Dense, cells: Range<usize>, out: &mut [u8]) {
-    let ([_, width], [row_step, step], size) = (x.dim(), x.strides(), x.stored().size());
+    let [_, width] = x.dim();
+    let [row_step, step] = x.strides();
+    let size = x.stored().size();
     let adjacent = step == size as isize || width == 1;
     let unbroken = adjacent && row_step == (width * size) as isize;
     let mut next = cells.start;
     while next < cells.end {
         let count = (cells.end - next).min(if unbroken { usize::MAX } else { width - next % width });
-        let (from, to) =
-            (x.address(next / width, next % width), &mut out[(next - cells.start) * size..][..count * size]);
+        let from = x.address(next / width, next % width);
+        let to = &mut out[(next - cells.start) * size..][..count * size];
         // SAFETY: `count` cells of `x` lie `step` apart from `from` on, and `to` has room for them.
         unsafe {
             match size {
@@ -121,7 +124,8 @@ impl Stream {
             }
             // SAFETY: the span lies between cells of one allocation, and `staging` holds it once the copy is done.
             let cells = unsafe {
-                let (to, from) = (staging.as_mut_ptr().cast(), slab.start - before as u64);
+                let to = staging.as_mut_ptr().cast();
+                let from = slab.start - before as u64;
                 checked!(self.device, cuMemcpyDtoHAsync_v2(to, from, span, self.raw as _))
                     .and(self.synchronize())?;
                 Dense::from_raw(staging.as_ptr().add(before).cast(), slab.shape, slab.strides, x.element)
@@ -142,9 +146,11 @@ impl Gpu {
     /// Queues a copy of `x` on `stream`. The host's memory is not needed once it returns.
     pub(in crate::cuda) fn send(&self, x: Dense, to: View, stream: Stream) -> Result<()> {
         assert!(to.is_contiguous() && to.shape == x.dim() && to.element == x.stored());
-        let (size, (threads, share)) = (to.element.size(), self.shares(to.bytes()));
+        let size = to.element.size();
+        let (threads, share) = self.shares(to.bytes());
         let copy = |cells: Range<usize>, staging: &mut [u8]| {
-            let (target, bytes) = (to.start + (cells.start * size) as u64, cells.len() * size);
+            let target = to.start + (cells.start * size) as u64;
+            let bytes = cells.len() * size;
             pack(x, cells, staging);
             // SAFETY: both ranges hold these cells. The driver is done with pageable memory on return, and a
             // pinned buffer is marked.
@@ -210,7 +216,8 @@ impl Gpu {
                 let (threads, share) = self.shares(bytes);
                 let task = |(index, out): (usize, &mut [u8])| {
                     with_pinned(stream, |staging, mark| {
-                        let (copied, event) = (copy(index * share, &mut staging[..out.len()]), mark()?);
+                        let copied = copy(index * share, &mut staging[..out.len()]);
+                        let event = mark()?;
                         // SAFETY: events are never destroyed.
                         copied.and(unsafe { checked!(stream.device, cuEventSynchronize(event)) })?;
                         out.copy_from_slice(&staging[..out.len()]);
