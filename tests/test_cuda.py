@@ -155,7 +155,7 @@ def test_batches_equal_the_whole(solver, dtype):
 
 
 @tall_and_wide
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray])
 @pytest.mark.parametrize("solver", [*CONVERGED_SOLVERS, "randomized"])
 def test_the_same_bits_on_any_number_of_threads(solver, form, shape, dtype):
     X = form(decaying(*(3 * length for length in shape), dtype))
