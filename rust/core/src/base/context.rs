@@ -60,7 +60,8 @@ impl Default for Context<'_> {
 }
 
 impl<'a> Context<'a> {
-    /// A context for calls from this thread, which counts as one of `threads`.
+    /// A context for calls from this thread, which counts as one of `threads`. Work is cut for that many, and
+    /// runs on no more threads than there are cores.
     pub fn new(threads: usize, simd: InstructionSet, observer: Option<&'a dyn Observer>) -> Self {
         Self {
             threads: threads.clamp(1, MAX_THREADS),
@@ -160,16 +161,10 @@ impl<'a> Context<'a> {
                 self.stopped.store(true, SeqCst);
             }
         };
-        self.crew()?.run(threads - 1, &|| record(drain()), || record(self.report(Event::Busy)));
+        let crew = self.crew.get_or_init(|| Crew::new(self.threads));
+        crew.run(threads - 1, &|| record(drain()), || record(self.report(Event::Busy)));
         self.stopped.store(false, SeqCst);
         failure.into_inner().map_or_else(|| Ok(results.into_iter().flatten().collect()), Err)
-    }
-
-    fn crew(&self) -> Result<&Crew> {
-        match self.crew.get() {
-            Some(crew) => Ok(crew),
-            None => Crew::new(self.threads).map(|crew| self.crew.get_or_init(|| crew)),
-        }
     }
 
     /// [`Self::map_with`] without scratch space.

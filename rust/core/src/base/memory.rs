@@ -1,11 +1,19 @@
 //! Allocation that fails as an error. A failed ordinary allocation would abort the host process.
 
 use std::alloc::{Layout, alloc_zeroed};
+use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use bytemuck::Zeroable;
 use ndarray::Array2;
 
-use super::{Error, Result};
+use super::{Context, Error, Result, task_len};
+
+const PAGE: usize = 4 << 10;
+/// Bytes of a buffer that is faulted in at once, because small pages that fault one by one take longer than
+/// most passes over them, and twice as long if they are read first. A larger buffer is always fresh from the
+/// system, and its huge pages are left to whoever touches them first.
+const MIDDLING: Range<usize> = 256 << 10..32 << 20;
 
 /// A zeroed buffer.
 pub fn buffer<T: Zeroable>(len: usize) -> Result<Vec<T>> {
@@ -19,8 +27,10 @@ pub fn buffer<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     if start.is_null() {
         return Err(refusal());
     }
-    #[cfg(target_os = "linux")]
-    prepare_pages(start, layout.size());
+    advise(start, layout.size(), Advice::HugePages);
+    if MIDDLING.contains(&layout.size()) {
+        advise(start, layout.size(), Advice::FaultNow);
+    }
     // SAFETY: the global allocator returned room for exactly `len` items, and zeros are valid ones.
     Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
 }
@@ -29,6 +39,39 @@ pub fn buffer<T: Zeroable>(len: usize) -> Result<Vec<T>> {
 pub fn zeros<T: Zeroable>(rows: usize, columns: usize) -> Result<Array2<T>> {
     let cells = buffer(rows.saturating_mul(columns))?;
     Ok(Array2::from_shape_vec((rows, columns), cells).expect("the buffer has the matrix's size"))
+}
+
+impl Context<'_> {
+    /// [`buffer`], with the threads sharing the page faults and the clearing.
+    #[track_caller]
+    pub(crate) fn buffer<T: Zeroable + Send>(&self, len: usize) -> Result<Vec<T>> {
+        /// Clearing a byte takes as long as this many operations.
+        const FLOPS_PER_BYTE: f64 = 4.0;
+        let bytes = len.saturating_mul(size_of::<T>());
+        if !MIDDLING.contains(&bytes) {
+            return buffer(len);
+        }
+        let mut cells = Vec::<T>::new();
+        cells.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(bytes as u128))?;
+        advise(cells.as_mut_ptr().cast(), bytes, Advice::HugePages);
+        let threads = self.threads_for(FLOPS_PER_BYTE * bytes as f64);
+        let share = task_len(len, MIDDLING.start / 2 / size_of::<T>(), threads);
+        self.map(threads, cells.spare_capacity_mut()[..len].chunks_mut(share), |part| {
+            advise(part.as_mut_ptr().cast(), size_of_val(part), Advice::FaultNow);
+            part.fill_with(MaybeUninit::zeroed);
+            Ok(())
+        })?;
+        // SAFETY: every item has been zeroed, and zeros are valid ones.
+        unsafe { cells.set_len(len) };
+        Ok(cells)
+    }
+
+    /// [`zeros`] likewise.
+    #[track_caller]
+    pub(crate) fn zeros<T: Zeroable + Send>(&self, rows: usize, columns: usize) -> Result<Array2<T>> {
+        let cells = self.buffer(rows.saturating_mul(columns))?;
+        Ok(Array2::from_shape_vec((rows, columns), cells).expect("the buffer has the matrix's size"))
+    }
 }
 
 /// Checks that `count` float64 values can be had, ahead of code that allocates them unchecked.
@@ -44,22 +87,27 @@ pub fn ensure_room(count: usize) -> Result<()> {
     Ok(())
 }
 
-/// Faulting a buffer in by small pages takes longer than most passes over it, and twice as long if they are
-/// read first. So a large one asks for huge pages, and a middling one, which will all be used, is faulted now.
-#[cfg(target_os = "linux")]
-fn prepare_pages(start: *mut u8, bytes: usize) {
-    const PAGE: usize = 4 << 10;
+enum Advice {
+    HugePages,
+    FaultNow,
+}
+
+/// Advises Linux on the whole pages inside a part of an allocation.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn advise(start: *mut u8, bytes: usize, advice: Advice) {
     const HUGE_PAGE: usize = 2 << 20;
-    const MIDDLING: std::ops::Range<usize> = 256 << 10..32 << 20;
-    let advise = |page: usize, advice| {
-        let skip = start.align_offset(page);
-        if bytes >= skip + page {
-            // SAFETY: the range lies inside the allocation, and the advice changes no contents.
-            unsafe { libc::madvise(start.add(skip).cast(), (bytes - skip) / page * page, advice) };
-        }
+    let page = match advice {
+        Advice::HugePages => HUGE_PAGE,
+        Advice::FaultNow => PAGE,
     };
-    advise(HUGE_PAGE, libc::MADV_HUGEPAGE);
-    if MIDDLING.contains(&bytes) {
-        advise(PAGE, libc::MADV_POPULATE_WRITE);
+    let skip = start.align_offset(page);
+    #[cfg(target_os = "linux")]
+    if bytes >= skip + page {
+        let advice = match advice {
+            Advice::HugePages => libc::MADV_HUGEPAGE,
+            Advice::FaultNow => libc::MADV_POPULATE_WRITE,
+        };
+        // SAFETY: the range lies inside the allocation, and the advice changes no contents.
+        unsafe { libc::madvise(start.add(skip).cast(), (bytes - skip) / page * page, advice) };
     }
 }

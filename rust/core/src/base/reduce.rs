@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use ndarray::{Array2, ArrayViewMut, Axis, Dimension};
+use ndarray::{Array2, ArrayViewMut, ArrayViewMut2, Axis, Dimension};
 
 use super::context::FLOPS_PER_THREAD;
 use super::threads::lock;
@@ -53,6 +53,7 @@ pub(crate) struct Stripes {
     count: usize,
     flops: f64,
     result_bytes: usize,
+    in_turn: bool,
 }
 
 impl Stripes {
@@ -63,7 +64,17 @@ impl Stripes {
         // Two halves repay their one merge even if the result is large.
         let by_merges = (flops / (FLOPS_PER_MERGED_BYTE * result_bytes.max(1) as f64)).max(2.0);
         let most = (by_merges.min(flops / FLOPS_PER_THREAD) as usize).min(len.div_ceil(step));
-        Self { len, step, count: 1 << most.clamp(1, MAX_STRIPES).ilog2(), flops, result_bytes }
+        Self { len, step, count: 1 << most.clamp(1, MAX_STRIPES).ilog2(), flops, result_bytes, in_turn: false }
+    }
+
+    /// No more than `most` of them, which must not depend on the number of threads either.
+    pub fn at_most(self, most: usize) -> Self {
+        Self { count: 1 << self.count.min(most).max(1).ilog2(), ..self }
+    }
+
+    /// The same stripes, one after the other, so that all threads can share the work inside each.
+    pub fn in_turn(self) -> Self {
+        Self { in_turn: true, ..self }
     }
 
     /// How many there are.
@@ -80,6 +91,9 @@ impl Stripes {
 
     /// The threads that the work repays and the memory budget allows.
     pub fn threads(&self, cx: &Context) -> usize {
+        if self.in_turn {
+            return 1;
+        }
         let affordable = (BUDGET + BUDGET_PER_THREAD * cx.threads()) / self.result_bytes.max(1);
         cx.threads_for(self.flops).min(self.count).min(affordable.max(2))
     }
@@ -176,6 +190,33 @@ impl Context<'_> {
         let parts = chunks(0..len, size).zip(out.axis_chunks_iter_mut(axis, size));
         self.map_with(threads, parts, scratch, |scratch, (range, part)| work(scratch, range, part))
     }
+}
+
+/// A block of a matrix, for one thread to own.
+pub(crate) struct Block<'a, T> {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub cells: ArrayViewMut2<'a, T>,
+}
+
+/// Cuts a matrix, or if `lower` its lower triangle, into square blocks. Those with most cells come first, so
+/// that threads which take them in turn finish together.
+pub(crate) fn blocks_of<T>(matrix: ArrayViewMut2<T>, side: usize, lower: bool) -> Vec<Block<T>> {
+    let (height, width) = matrix.dim();
+    let mut blocks = Vec::new();
+    let mut below = matrix;
+    for rows in chunks(0..height, side) {
+        let mut band;
+        (band, below) = below.split_at(Axis(0), rows.len());
+        for columns in chunks(0..if lower { rows.end } else { width }, side) {
+            let cells;
+            (cells, band) = band.split_at(Axis(1), columns.len());
+            blocks.push(Block { rows: rows.clone(), columns, cells });
+        }
+    }
+    let halved = |block: &Block<T>| u32::from(lower && block.rows == block.columns);
+    blocks.sort_by_key(|block| std::cmp::Reverse(block.cells.len() >> halved(block)));
+    blocks
 }
 
 /// The scratch space of work that needs none.

@@ -2,14 +2,12 @@
 //! many of those, and the caller never waits for one that has not begun.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use super::{Error, Result};
+use super::pool::Pool;
 
 /// The most threads that one call uses.
 pub const MAX_THREADS: usize = 256;
@@ -22,7 +20,9 @@ type Job<'a> = &'a (dyn Fn() + Sync);
 
 /// The helpers of one call.
 pub struct Crew {
-    pool: &'static ThreadPool,
+    pool: &'static Pool,
+    /// How many there are.
+    size: usize,
     board: Arc<Board>,
 }
 
@@ -45,14 +45,17 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Crew {
-    pub fn new(threads: usize) -> Result<Self> {
-        Ok(Self { pool: pool(threads)?, board: Arc::default() })
+    /// Helpers that make `threads` with the caller, or fewer if the pool cannot grow so far.
+    pub fn new(threads: usize) -> Self {
+        let pool = Pool::get();
+        Self { pool, size: pool.grow(threads - 1), board: Arc::default() }
     }
 
     /// Runs `job` on this thread, and on up to `helpers` others that are free before it returns here.
     /// `watch` is called now and then while they finish.
     pub fn run(&self, helpers: usize, job: Job, watch: impl Fn()) {
-        let Self { pool, board } = self;
+        let Self { pool, size, board } = self;
+        let helpers = helpers.min(*size);
         let mut posted = lock(&board.job);
         // A job within a job finds the helpers busy.
         if posted.is_some() {
@@ -125,33 +128,6 @@ impl Board {
     }
 }
 
-/// The workers that join the calling thread to make `threads`.
-///
-/// A forked child has none of its parent's threads and may inherit a held lock, so pools are tagged with
-/// their process and swapped without one.
-fn pool(threads: usize) -> Result<&'static ThreadPool> {
-    static POOLS: [AtomicPtr<(u32, ThreadPool)>; MAX_THREADS + 1] =
-        [const { AtomicPtr::new(std::ptr::null_mut()) }; MAX_THREADS + 1];
-    let (slot, process) = (&POOLS[threads], std::process::id());
-    loop {
-        let current = slot.load(Acquire);
-        // SAFETY: a pool that was stored is never freed.
-        if let Some((_, pool)) = unsafe { current.as_ref() }.filter(|(owner, _)| *owner == process) {
-            return Ok(pool);
-        }
-        let pool = ThreadPoolBuilder::new()
-            .num_threads(threads - 1)
-            .thread_name(|index| format!("seraplot-{index}"))
-            .build()
-            .map_err(|error| Error::Runtime(format!("cannot start {threads} threads: {error}")))?;
-        let fresh = Box::into_raw(Box::new((process, pool)));
-        if slot.compare_exchange(current, fresh, AcqRel, Acquire).is_err() {
-            // SAFETY: another thread won the race, so this box was never shared.
-            drop(unsafe { Box::from_raw(fresh) });
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -173,8 +149,8 @@ mod tests {
 
     #[test]
     fn a_helper_comes_however_long_the_pause_and_is_waited_for() {
-        let (crew, finished) = (Crew::new(2).unwrap(), AtomicUsize::new(0));
-        for round in 0..300 {
+        let (crew, finished) = (Crew::new(2), AtomicUsize::new(0));
+        for round in (0..300).take_while(|_| crew.size > 0) {
             thread::sleep(SPIN * round / 200);
             with_a_helper(&crew, || {
                 thread::sleep(SPIN / 4);
@@ -186,7 +162,10 @@ mod tests {
 
     #[test]
     fn a_helpers_panic_reaches_the_caller_and_the_crew_goes_on() {
-        let (crew, nested) = (Crew::new(2).unwrap(), AtomicUsize::new(0));
+        let (crew, nested) = (Crew::new(2), AtomicUsize::new(0));
+        if crew.size == 0 {
+            return eprintln!("skipped: there is one core");
+        }
         let panic = catch_unwind(AssertUnwindSafe(|| with_a_helper(&crew, || panic!("in a helper"))));
         assert_eq!(panic.unwrap_err().downcast_ref(), Some(&"in a helper"));
         with_a_helper(&crew, || crew.run(1, &|| _ = nested.fetch_add(1, SeqCst), || {}));

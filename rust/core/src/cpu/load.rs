@@ -20,6 +20,11 @@ const GROUP: usize = 4;
 /// Lines that are transposed at a time.
 const TRANSPOSED_LINES: usize = 16;
 
+/// Bytes of a tile of whole rows: it, the next one and the vectors share the second-level cache.
+const TILE_BYTES: usize = 128 << 10;
+/// Memory is read at full speed only in runs of about this many bytes.
+const MIN_RUN_BYTES: usize = 1024;
+
 /// Data that can be expanded a tile at a time.
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -72,6 +77,12 @@ impl<'a, T: Real> Loader<'a, T> {
             row_major: by_rows != reading.transposed,
             shape: reading.shape(shape),
         })
+    }
+
+    /// The height of a tile of whole rows.
+    pub fn tile_height(&self) -> usize {
+        let least = if self.row_major { 16 } else { MIN_RUN_BYTES / size_of::<T>() };
+        (TILE_BYTES / (self.shape[1] * size_of::<T>()).max(LINE)).clamp(least, 256) / 8 * 8
     }
 
     /// The lines, and the positions in each, of a block of A.

@@ -1,17 +1,19 @@
-//! Distances of rows from a model. Each residual is formed in its tile, so a small one keeps its digits.
+//! Distances of rows from a model: `constant + inside ‖gain ∘ z‖² + outside ‖a - Wᵀz‖²`, where `z = W a`.
+//!
+//! Each residual is formed in its tile, so a small one keeps its digits.
 
 use std::ops::Range;
 
-use ndarray::{Array1, ArrayViewMut2};
+use ndarray::{Array1, ArrayViewMut2, Axis};
 use pulp::Simd;
 
 use super::load::{Loader, Source};
-use super::passes::{first_not_finite, padded};
+use super::extent::first_not_finite;
 use super::project::{ROW_STEP, Weights};
 use crate::base::{Context, Element, Result, chunks};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::simd::{Real, dot, kernel, lanes, load};
-use crate::kernel::tile::Tile;
+use crate::kernel::tile::{Tile, padded};
 use crate::pass::Quadratic;
 
 /// A quadratic form, packed for a source.
@@ -40,24 +42,24 @@ impl<'a, T: Real> Measure<'a, T> {
 
     /// Fills `out`, and says whether all of it is finite.
     pub fn all(&self, cx: &Context, out: ArrayViewMut2<T>) -> Result<bool> {
-        let ([n, p], out) = (self.a.shape, out.into_slice().expect("the output is row-major"));
+        let [n, p] = self.a.shape;
         let height = self.a.tile_height().next_multiple_of(2 * ROW_STEP);
-        let threads = cx.threads_for(4.0 * n as f64 * (p * padded::<T>(self.gain.len() + 1)) as f64);
-        let task_height = n.div_ceil(8 * threads).next_multiple_of(height).max(1);
         cx.begin_pass(n);
-        let tasks = chunks(0..n, task_height).zip(out.chunks_mut(task_height));
-        cx.map_with(
-            threads,
-            tasks,
+        let finite = cx.for_parts(
+            4.0 * n as f64 * (p * padded::<T>(self.gain.len() + 1)) as f64,
+            out,
+            (Axis(0), 2 * ROW_STEP),
             || Ok([(); 3].map(|()| Tile::empty())),
-            |tiles, (task, out)| {
-                chunks(task, height).zip(out.chunks_mut(height)).try_for_each(|(rows, out)| {
+            |tiles, task, out| {
+                let out = out.into_slice().expect("the output is row-major");
+                for (rows, out) in chunks(task, height).zip(out.chunks_mut(height)) {
                     self.rows(cx, rows, tiles, out)?;
-                    cx.advance(out.len())
-                })
+                    cx.advance(out.len())?;
+                }
+                Ok(first_not_finite(out).is_none())
             },
         )?;
-        Ok(first_not_finite(out).is_none())
+        Ok(!finite.contains(&false))
     }
 
     /// The form of some rows.

@@ -7,7 +7,9 @@ mod gram;
 mod load;
 mod measure;
 mod normal;
-mod passes;
+mod combinations;
+mod extent;
+mod factor;
 mod project;
 mod quantization;
 mod shift;
@@ -22,6 +24,7 @@ pub use sparse::PreparedSparse;
 pub(crate) use sparse::less_pivot;
 
 use crate::base::{Context, Precision, Result, zeros};
+use crate::linalg::converted;
 use crate::pass::{Affine, Quadratic, Reading, Transform};
 
 /// [`Operator::times`](crate::Operator::times) for data that a model can be applied to.
@@ -33,15 +36,13 @@ fn product(
     q: ArrayView2<f64>,
 ) -> Result<Array2<f64>> {
     let (map, rows) = (Affine::product(reading.clone(), q.t().into()), reading.shape(shape)[0]);
-    let mut out = zeros(rows, q.ncols())?;
     if reading.precision == Precision::Double {
-        x.apply(cx, &map, out.view_mut().into())?;
-    } else {
-        let mut single = zeros::<f32>(rows, q.ncols())?;
-        x.apply(cx, &map, single.view_mut().into())?;
-        out.zip_mut_with(&single, |out, &value| *out = value.into());
+        let mut out = cx.zeros::<f64>(rows, q.ncols())?;
+        return x.apply(cx, &map, out.view_mut().into()).map(|()| out);
     }
-    Ok(out)
+    let mut single = cx.zeros::<f32>(rows, q.ncols())?;
+    x.apply(cx, &map, single.view_mut().into())?;
+    converted(cx, single.view())
 }
 
 /// [`Operator::residual`](crate::Operator::residual) likewise.

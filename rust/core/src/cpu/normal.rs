@@ -1,4 +1,11 @@
 //! `Aᵀ (A Q)`, the pass that iterative solvers repeat. Both products use each tile while it is in cache.
+//!
+//! A small mean is subtracted from the products and not from the tiles, which can then be read in place
+//! (implicit centring): `(X - 1μᵀ) Q = X Q - 1 (μᵀQ)`. In general, for `A = B + u vᵀ`,
+//!
+//! ```text
+//! Y = A Q = B Q + u (vᵀQ)        AᵀY = BᵀY + v (uᵀY)
+//! ```
 
 use std::ops::Range;
 
@@ -6,96 +13,131 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::gram::ROUNDED_RUN;
 use super::load::Loader;
-use super::passes::padded;
 use super::sums::drain_rows;
-use crate::base::{Context, Result, chunks, split, zeros};
+use crate::base::{Context, Result, Stripes, chunks, no_scratch, zeros};
 use crate::kernel::dots::{self, RUN_BYTES, dots};
 use crate::kernel::gemm::{Columns, Update, gemm};
 use crate::kernel::simd::{Real, axpy, kernel};
-use crate::kernel::tile::{LINE, Tile};
-use crate::linalg::add_up;
+use crate::kernel::tile::{LINE, Tile, padded};
+use crate::linalg::{cross_product, pack};
+
+/// Each stripe's result is as large as Q, and more of them would only add traffic.
+const MAX_STRIPES: usize = 64;
 
 /// Whether the vectors can run along the rows of A, so that a block of any width fills them.
 pub fn can_follow_rows(row_major: bool, row_bytes: usize) -> bool {
     row_major && row_bytes >= RUN_BYTES / 2
 }
 
-/// A may lack a rank-one term, which then corrects the products: these terms along one axis, times ones.
+/// `Aᵀ (A Q)`, where A is the loader's matrix B plus, if `rank_one` is given, `u vᵀ`. It holds u with axis 0
+/// or v with axis 1, and the other vector is all ones.
 pub fn normal<T: Real>(
     cx: &Context,
-    a: &Loader<T>,
+    b: &Loader<T>,
     q: ArrayView2<f64>,
-    lacking: Option<(Axis, Array1<f64>)>,
+    rank_one: Option<(Axis, Array1<f64>)>,
 ) -> Result<Array2<f64>> {
-    let ([n, p], width) = (a.shape, q.ncols());
-    let terms_along =
-        |axis| lacking.as_ref().filter(|(along, _)| *along == Axis(axis)).map(|(_, terms)| terms);
-    let column_terms = terms_along(1).cloned().unwrap_or_else(|| Array1::ones(p));
-    let follows_rows = can_follow_rows(a.row_major, p * size_of::<T>()) && padded::<T>(width) != width;
-    let height =
-        if follows_rows { a.tile_height().next_multiple_of(dots::ROW_STEP) } else { a.tile_height() };
+    let [n, p] = b.shape;
+    let width = q.ncols();
+    let vector = |axis| rank_one.as_ref().filter(|(along, _)| *along == Axis(axis)).map(|(_, vector)| vector);
+    let v = rank_one.as_ref().map(|_| vector(1).cloned().unwrap_or_else(|| Array1::ones(p)));
+    let vq = v.as_ref().map(|v| cross_product(cx, v.view().insert_axis(Axis(1)), q)).transpose()?;
+    let follows_rows = can_follow_rows(b.row_major, p * size_of::<T>()) && padded::<T>(width) != width;
     let pass = Pass {
         cx,
-        a,
-        q: Tile::copy_of(if follows_rows { q.t() } else { q.view() })?,
+        b,
+        q: pack(cx, if follows_rows { q.t() } else { q.view() })?,
         width,
+        height: b.tile_height().next_multiple_of(if follows_rows { dots::ROW_STEP } else { 1 }),
         follows_rows,
-        row_terms: terms_along(0).map(|terms| terms.mapv(T::of).to_vec()),
-        missed: lacking.as_ref().map(|_| q.t().dot(&column_terms).mapv(T::of).to_vec()),
+        u: vector(0).map(|u| u.mapv(T::of).to_vec()),
+        vq: vq.map(|vq| vq.iter().copied().map(T::of).collect()),
     };
-    let (threads, shape) = (cx.threads_for(4.0 * n as f64 * (p * padded::<T>(width)) as f64), pass.q.dim());
+    let flops = 4.0 * n as f64 * (p * width) as f64;
     cx.begin_pass(n);
-    let parts = cx.map(threads, split(n, threads), |rows| {
-        let (mut partial, mut total) = (Tile::<T>::zeros(shape[0], shape[1])?, zeros(shape[0], shape[1])?);
-        let (mut scratch, mut along) = ([Tile::empty(), Tile::empty()], Array1::zeros(width));
-        for stretch in chunks(rows, ROUNDED_RUN / height * height) {
-            let mut along_part = vec![T::zero(); width];
-            for rows in chunks(stretch, height) {
-                pass.add_rows(rows.clone(), &mut scratch, &mut partial, &mut along_part)?;
-                cx.advance(rows.len())?;
+    let Sums { by, uy } = cx.reduce(
+        Stripes::new(n, pass.height, flops, p * width * size_of::<T>()).at_most(MAX_STRIPES),
+        || Ok([Tile::empty(), Tile::empty()]),
+        |scratch, rows, used| pass.sum(scratch, rows, used),
+        |left, right| {
+            add_tile(cx.simd, &mut left.by, &mut right.by);
+            left.uy.iter_mut().zip(&right.uy).for_each(|(sum, more)| *sum += more);
+            Ok(())
+        },
+    )?;
+    let by = if follows_rows { by.view().reversed_axes() } else { by.view() };
+    let mut out = cx.zeros(p, width)?;
+    cx.for_parts(64.0 * by.len() as f64, out.view_mut(), (Axis(0), 16), no_scratch, |(), rows, mut out| {
+        out.zip_mut_with(&by.slice(s![rows.clone(), ..]), |out, sum| *out = sum.widen());
+        if let Some(v) = &v {
+            let cells = out.into_slice().expect("it is row-major");
+            for (row, v) in cells.chunks_exact_mut(width.max(1)).zip(v.slice(s![rows])) {
+                row.iter_mut().zip(&uy).for_each(|(cell, uy)| *cell += v * uy);
             }
-            drain_rows(cx.simd, &mut partial, &mut total);
-            along.iter_mut().zip(along_part).for_each(|(along, part): (&mut f64, T)| *along += part.widen());
         }
-        Ok((total, along))
+        Ok(())
     })?;
-    let (totals, alongs): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-    let mut total = add_up(totals, shape)?;
-    if follows_rows {
-        let mut upright = zeros(p, width)?;
-        upright.assign(&total.t());
-        total = upright;
-    }
-    if let Some(along) = alongs.into_iter().reduce(|sum, part| sum + part).filter(|_| lacking.is_some()) {
-        let (cells, along) = (total.as_slice_mut().expect("it is row-major"), along.to_vec());
-        for (row, term) in cells.chunks_exact_mut(width.max(1)).zip(&column_terms) {
-            row.iter_mut().zip(&along).for_each(|(cell, along)| *cell += term * along);
-        }
-    }
-    Ok(total)
+    Ok(out)
 }
 
 struct Pass<'a, T> {
     cx: &'a Context<'a>,
-    a: &'a Loader<'a, T>,
-    /// Q, transposed if the vectors follow the rows. So are the sums.
+    b: &'a Loader<'a, T>,
+    /// Q, transposed if the vectors follow the rows.
     q: Tile<T>,
     width: usize,
+    height: usize,
     follows_rows: bool,
-    row_terms: Option<Vec<T>>,
-    /// What the lacking term adds to each row of the image, for each unit of that row's term.
-    missed: Option<Vec<T>>,
+    /// u, unless it is all ones.
+    u: Option<Vec<T>>,
+    /// `vᵀQ`, if there is a rank-one term.
+    vq: Option<Vec<T>>,
+}
+
+/// The sums over some stripes. They merge in the working precision, which halves the traffic of float32 and,
+/// being pairwise, rounds about as much as Q has been rounded.
+struct Sums<T> {
+    /// `BᵀY`, transposed as Q is.
+    by: Tile<T>,
+    /// `uᵀY`.
+    uy: Vec<f64>,
 }
 
 impl<T: Real> Pass<'_, T> {
+    fn sum(&self, scratch: &mut [Tile<T>; 2], stripe: Range<usize>, used: Option<Sums<T>>) -> Result<Sums<T>> {
+        let [rows, columns] = self.q.dim();
+        let mut by = used.map_or_else(|| Tile::zeros(rows, columns), |used| Ok(used.by))?;
+        let mut uy = vec![0.0; self.width];
+        let run = ROUNDED_RUN / self.height * self.height;
+        let mut total = (stripe.len() > run).then(|| zeros(rows, columns)).transpose()?;
+        let mut update = Update::Replace;
+        for run in chunks(stripe, run) {
+            let mut uy_of_run = vec![T::zero(); self.width];
+            for rows in chunks(run, self.height) {
+                self.add_rows(rows.clone(), scratch, update, &mut by, &mut uy_of_run)?;
+                self.cx.advance(rows.len())?;
+                update = Update::Add;
+            }
+            total.iter_mut().for_each(|total| drain_rows(self.cx.simd, &mut by, total));
+            uy.iter_mut().zip(uy_of_run).for_each(|(sum, more)| *sum += more.widen());
+        }
+        if let Some(total) = total {
+            by.assign(total.view())?;
+        }
+        Ok(Sums { by, uy })
+    }
+
+    /// Updates `by`, and adds to `uy`, with one tile of rows.
     fn add_rows(
         &self,
         rows: Range<usize>,
         [tile, image]: &mut [Tile<T>; 2],
-        sums: &mut Tile<T>,
-        along: &mut [T],
+        update: Update,
+        by: &mut Tile<T>,
+        uy: &mut [T],
     ) -> Result<()> {
-        let (a, set, p, height) = (self.a, self.cx.simd, self.a.shape[1], rows.len());
+        let (a, set) = (self.b, self.cx.simd);
+        let (p, height) = (a.shape[1], rows.len());
         // The second product has too few steps for its share of the fetches if it follows the rows.
         let products = height * p * self.width * if self.follows_rows { 3 } else { 4 } / 2;
         let ahead = &mut a.ahead(rows.end..rows.end + height, 0..p, products);
@@ -113,39 +155,45 @@ impl<T: Real> Pass<'_, T> {
         } else {
             gemm(set, image.view_mut(), Update::Replace, block, self.q.panel(), ahead);
         }
-        if let Some(missed) = &self.missed {
-            complete(set, image, self.row_terms.as_ref().map(|terms| &terms[rows.clone()]), missed, along);
+        if let Some(vq) = &self.vq {
+            add_rank_one(set, image, self.u.as_ref().map(|u| &u[rows.clone()]), vq, uy);
         }
         if !self.follows_rows {
-            gemm(set, sums.view_mut(), Update::Add, block.t(), image.panel(), ahead);
+            gemm(set, by.view_mut(), update, block.t(), image.panel(), ahead);
             return Ok(());
         }
         // Rows in place have no padding, so their last columns are copied.
         let whole = if in_place { p - p % (LINE / size_of::<T>()) } else { 0 };
-        let (left, right) = sums.view_mut().split_at(Axis(1), whole);
+        let (left, right) = by.view_mut().split_at(Axis(1), whole);
         if in_place {
             gemm(
                 set,
                 left,
-                Update::Add,
+                update,
                 image.view().t(),
                 Columns::of_whole_lines(block.slice(s![.., ..whole])),
                 ahead,
             );
             a.load(rows, whole..p, tile)?;
         }
-        gemm(set, right, Update::Add, image.view().t(), tile.panel(), ahead);
+        gemm(set, right, update, image.view().t(), tile.panel(), ahead);
         Ok(())
     }
 }
 
 kernel! {
-    /// Adds each row's term times `missed` to the image, and the terms times the image to `along`.
-    fn complete<T: Real>(simd: S, image: &mut Tile<T>, terms: Option<&[T]>, missed: &[T], along: &mut [T]) {
-        for i in 0..image.dim()[0] {
-            let term = terms.map_or(T::one(), |terms| terms[i]);
-            axpy(simd, image.row_mut(i), term, missed);
-            axpy(simd, along, term, image.row(i));
+    /// `Y += u (vᵀQ)` and `uy += uᵀY` for some rows.
+    fn add_rank_one<T: Real>(simd: S, y: &mut Tile<T>, u: Option<&[T]>, vq: &[T], uy: &mut [T]) {
+        for i in 0..y.dim()[0] {
+            let u = u.map_or(T::one(), |u| u[i]);
+            axpy(simd, y.row_mut(i), u, vq);
+            axpy(simd, uy, u, y.row(i));
         }
+    }
+}
+
+kernel! {
+    fn add_tile<T: Real>(simd: S, sum: &mut Tile<T>, more: &mut Tile<T>) {
+        axpy(simd, sum.cells_mut(), T::one(), more.cells_mut());
     }
 }

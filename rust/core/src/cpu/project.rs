@@ -1,15 +1,15 @@
-//! Applying a fitted model to rows, over tiles of any source.
+//! Applying a fitted model to rows: `A (diag(gain) W)ᵀ + 1 biasᵀ`. Threads own rows of the result.
 
 use ndarray::{Array1, ArrayViewMut2, Axis};
 
 use super::load::{Loader, Source};
-use super::passes::{first_not_finite, padded};
+use super::extent::first_not_finite;
 use super::unpacked;
 use crate::base::{Context, Result, chunks};
 use crate::data::Dense;
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::simd::{Real, axpy, kernel};
-use crate::kernel::tile::{LINE, Tile};
+use crate::kernel::tile::{LINE, Tile, padded};
 use crate::pass::{Affine, Reading};
 
 /// Tile heights are multiples of this, which every register block divides.
@@ -63,17 +63,14 @@ pub fn apply<T: Real>(cx: &Context, a: &Loader<T>, map: &Affine, mut out: ArrayV
         .clamp(if k > panel_width { 8 } else { 4 } * ROW_STEP, if a.row_major { 8 } else { 16 } * ROW_STEP)
         / ROW_STEP
         * ROW_STEP;
-    let threads = cx.threads_for(2.0 * n as f64 * (p + 8) as f64 * padded::<T>(k) as f64);
-    // Long tasks keep the prefetch going, and several for each thread even out the load.
-    let task_height = n.div_ceil(8 * threads).next_multiple_of(ROW_STEP).max(height.min(n.div_ceil(threads)));
     let in_place = a.suits_in_place(k);
     cx.begin_pass(n);
-    let tasks = chunks(0..n, task_height).zip(out.axis_chunks_iter_mut(Axis(0), task_height.max(1)));
-    let finite = cx.map_with(
-        threads,
-        tasks,
+    let finite = cx.for_parts(
+        2.0 * n as f64 * (p + 8) as f64 * padded::<T>(k) as f64,
+        out,
+        (Axis(0), if k > panel_width { 2 } else { 1 } * ROW_STEP),
         || Ok(Tile::empty()),
-        |tile, (task, mut out)| {
+        |tile, task, mut out| {
             let mut finite = true;
             for (rows, mut out) in chunks(task, height).zip(out.axis_chunks_iter_mut(Axis(0), height)) {
                 if p == 0 {

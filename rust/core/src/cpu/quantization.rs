@@ -1,35 +1,48 @@
-//! The noise that rounding to 16-bit integers adds to a matrix, from the steps of its tiles.
+//! The noise that quantizing to int16 adds to a matrix, from the steps of its tiles.
+//!
+//! In tile t the error of a value in column j has a variance of at most `v[t, j] = (step[t, j] / 2)²`.
 
 use crate::kernel::int16::{NOISE_IN_STEPS, note};
+use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
 use crate::pass::Noise;
 
-/// What rounding did to one tile.
-pub struct Record {
-    corner: [usize; 2],
-    squares: f64,
-    steps: Vec<f32>,
+/// The terms of a [`Noise`] over some tiles of whole rows.
+#[derive(Default)]
+pub struct NoiseSums {
+    /// `max v[t, j]`.
+    cell: f64,
+    /// `maxₜ Σⱼ v[t, j]`.
+    row: f64,
+    /// `Σₜ v[t, j] ‖tile t‖²` for each column.
+    columns: Vec<f64>,
 }
 
-impl Record {
-    pub fn new(notes: &Tile<f32>, corner: [usize; 2]) -> Self {
-        let squares = notes.row(note::SQUARES).iter().copied().map(f64::from).sum();
-        Self { corner, squares, steps: notes.row(note::ROUNDED_STEP).to_vec() }
-    }
-}
-
-/// The noise in a matrix of this many columns, from the records of all its tiles.
-pub fn noise(mut records: Vec<Record>, columns: usize) -> Noise {
-    records.sort_unstable_by_key(|record| record.corner);
-    let (mut noise, mut down) = (Noise::default(), vec![0.0; columns]);
-    for band in records.chunk_by(|a, b| a.corner[0] == b.corner[0]) {
-        let (squares, mut across) = (band.iter().map(|record| record.squares).sum::<f64>(), 0.0);
-        for (down, &step) in down.iter_mut().zip(band.iter().flat_map(|record| &record.steps)) {
-            let variance = (f64::from(step) * NOISE_IN_STEPS).powi(2);
-            (*down, across) = (*down + variance * squares, across + variance);
-            noise.cell = noise.cell.max(variance);
+impl NoiseSums {
+    /// Takes in a tile, by its notes.
+    pub fn add_tile<T: Real>(&mut self, notes: &Tile<T>) {
+        let squares: f64 = notes.row(note::SQUARES).iter().map(|square| square.widen()).sum();
+        let mut row = 0.0;
+        self.columns.resize(notes.dim()[1], 0.0);
+        for (column, step) in self.columns.iter_mut().zip(notes.row(note::ROUNDED_STEP)) {
+            let variance = (step.widen() * NOISE_IN_STEPS).powi(2);
+            *column += variance * squares;
+            row += variance;
+            if variance > self.cell {
+                self.cell = variance;
+            }
         }
-        noise.row = noise.row.max(across);
+        self.row = self.row.max(row);
     }
-    Noise { column: down.into_iter().fold(0.0, f64::max), ..noise }
+
+    /// Takes in the tiles of later rows.
+    pub fn merge(&mut self, other: &Self) {
+        self.cell = self.cell.max(other.cell);
+        self.row = self.row.max(other.row);
+        self.columns.iter_mut().zip(&other.columns).for_each(|(column, more)| *column += more);
+    }
+
+    pub fn finish(self) -> Noise {
+        Noise { cell: self.cell, row: self.row, column: self.columns.into_iter().fold(0.0, f64::max) }
+    }
 }

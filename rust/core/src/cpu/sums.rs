@@ -1,9 +1,11 @@
-//! Sums and sums of squares of columns.
+//! The sums `Σᵢ aᵢⱼ` and the sums of squares `Σᵢ aᵢⱼ²` of columns.
 
-use ndarray::{Array1, Array2};
+use std::ops::Range;
+
+use ndarray::{Array1, Array2, ArrayViewMut2, Axis};
 
 use super::load::Loader;
-use crate::base::{Context, Result, buffer, chunks, split};
+use crate::base::{Context, Result, Stripes, chunks};
 use crate::kernel::simd::{Real, dot, kernel, lanes, load, store, unrolled};
 use crate::kernel::tile::{LINE, Tile};
 
@@ -17,68 +19,89 @@ const BAND_TILES: usize = 8;
 /// The sum and the sum of squares of each column of A.
 pub fn column_sums<T: Real>(cx: &Context, a: &Loader<T>) -> Result<[Array1<f64>; 2]> {
     let [n, p] = a.shape;
-    // Many short rows are split between threads; few long ones would each need a copy of the output.
-    let threads = cx.threads_for(16.0 * n as f64 * p as f64);
-    let (row_parts, column_parts) = if n >= p { (threads, 1) } else { (1, threads) };
-    let tasks =
-        split(n, row_parts).flat_map(|rows| split(p, column_parts).map(move |part| (rows.clone(), part)));
+    let flops = 16.0 * n as f64 * p as f64;
+    let tiling = Tiling::of(a);
+    let scratch = || Ok(Scratch { tile: Tile::empty(), sums: Vec::new() });
     cx.begin_pass(n * p);
-    let mut parts = cx.map(threads, tasks, |(rows, part)| {
+    // Many short rows are cut into stripes. Few long ones would each need a result as large as themselves.
+    let totals = if n >= p {
+        let stripes = Stripes::new(n, tiling.height, flops, 16 * p);
+        cx.sum(stripes, [2, p], scratch, |scratch, rows, totals| {
+            tiling.add(cx, a, scratch, [rows, 0..p], totals.view_mut())
+        })?
+    } else {
+        let mut totals = cx.zeros(2, p)?;
+        cx.for_parts(flops, totals.view_mut(), (Axis(1), tiling.width), scratch, |scratch, columns, totals| {
+            tiling.add(cx, a, scratch, [0..n, columns], totals)
+        })?;
+        totals
+    };
+    Ok([0, 1].map(|kind| totals.row(kind).to_owned()))
+}
+
+/// Tiles follow the lines: across a band of columns where those are rows, else down one tile's columns.
+struct Tiling {
+    height: usize,
+    width: usize,
+    band: usize,
+}
+
+struct Scratch<T> {
+    tile: Tile<T>,
+    /// For each tile across a band.
+    sums: Vec<Tile<T>>,
+}
+
+impl Tiling {
+    fn of<T: Real>(a: &Loader<T>) -> Self {
+        let [n, p] = a.shape;
         let cells = TILE_BYTES / size_of::<T>();
-        let along = if a.row_major { part.len() } else { rows.len() }
-            .next_multiple_of(LINE / size_of::<T>())
-            .clamp(1, cells / 4);
+        let line = if a.row_major { p } else { n };
+        let along = line.next_multiple_of(LINE / size_of::<T>()).clamp(1, cells / 4);
         let across = cells / along / 4 * 4;
-        // Tiles follow the lines: across a band of columns where they are rows, else down one tile's columns.
-        let (height, width, band) = if a.row_major {
-            (across, along, part.len().min(BAND_TILES * along))
-        } else {
-            (along, across, across)
-        };
-        let (mut tile, mut totals) = (Tile::empty(), [buffer::<f64>(part.len())?, buffer(part.len())?]);
-        let mut sums = chunks(0..band, width).map(|_| Tile::zeros(2, width)).collect::<Result<Vec<_>>>()?;
-        for band in chunks(part.clone(), band) {
+        match a.row_major {
+            true => Self { height: across, width: along, band: p.min(BAND_TILES * along) },
+            false => Self { height: along, width: across, band: across },
+        }
+    }
+
+    /// Adds the sums of a block of A to row 0 of `totals`, and its sums of squares to row 1.
+    fn add<T: Real>(
+        &self,
+        cx: &Context,
+        a: &Loader<T>,
+        Scratch { tile, sums }: &mut Scratch<T>,
+        [rows, columns]: [Range<usize>; 2],
+        mut totals: ArrayViewMut2<f64>,
+    ) -> Result<()> {
+        let Self { height, width, band } = *self;
+        while sums.len() < band.min(columns.len()).div_ceil(width) {
+            sums.push(Tile::zeros(2, width)?);
+        }
+        for (band, mut totals) in chunks(columns, band).zip(totals.axis_chunks_iter_mut(Axis(1), band.max(1))) {
             sums.iter_mut().for_each(|sums| sums.cells_mut().fill(T::zero()));
-            for stretch in chunks(rows.clone(), RUN * height) {
-                for rows in chunks(stretch.clone(), height) {
-                    for (columns, sums) in chunks(band.clone(), width).zip(&mut sums) {
-                        let down = rows.end < n;
-                        a.load_ahead_of(
-                            rows.clone(),
-                            columns,
-                            if down { [height, 0] } else { [0, band.len()] },
-                            &mut tile,
-                        )?;
-                        if a.row_major {
-                            sum_columns(cx.simd, &tile, sums)
-                        } else {
-                            sum_rows(cx.simd, &tile, sums)
+            for run in chunks(rows.clone(), RUN * height) {
+                for rows in chunks(run.clone(), height) {
+                    let next = if rows.end < a.shape[0] { [height, 0] } else { [0, band.len()] };
+                    for (columns, sums) in chunks(band.clone(), width).zip(&mut *sums) {
+                        a.load_ahead_of(rows.clone(), columns, next, tile)?;
+                        match a.row_major {
+                            true => sum_columns(cx.simd, tile, sums),
+                            false => sum_rows(cx.simd, tile, sums),
                         }
                     }
                 }
-                for (kind, total) in totals.iter_mut().enumerate() {
-                    let total = &mut total[band.start - part.start..band.end - part.start];
-                    total
-                        .chunks_mut(width)
-                        .zip(&mut sums)
-                        .for_each(|(total, sums)| drain(cx.simd, sums.row_mut(kind), total));
+                for (kind, totals) in totals.rows_mut().into_iter().enumerate() {
+                    let totals = totals.into_slice().expect("rows are contiguous");
+                    for (totals, sums) in totals.chunks_mut(width).zip(&mut *sums) {
+                        drain(cx.simd, sums.row_mut(kind), totals);
+                    }
                 }
-                cx.advance(stretch.len() * band.len())?;
+                cx.advance(run.len() * band.len())?;
             }
         }
-        Ok(totals)
-    })?;
-    Ok([0, 1].map(|kind| {
-        let mut parts = parts.iter_mut().map(|totals| std::mem::take(&mut totals[kind]));
-        let mut total = parts.next().unwrap_or_else(|| vec![0.0; p]);
-        for part in parts {
-            match row_parts {
-                1 => total.extend(part),
-                _ => total.iter_mut().zip(part).for_each(|(total, part)| *total += part),
-            }
-        }
-        total.into()
-    }))
+        Ok(())
+    }
 }
 
 kernel! {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::load::Loader;
-use crate::base::{Context, Result, chunks, split, zeros};
+use crate::base::{Context, Result, Stripes, chunks, no_scratch, zeros};
 use crate::data::Dense;
 use crate::kernel::dots::{ROW_STEP, RUN_BYTES, dots};
 use crate::kernel::gemm::Update;
@@ -27,21 +27,19 @@ pub fn multiply<T: Real>(
     cx: &Context,
     a: &Loader<T>,
     weights: Dense,
-    mut out: ArrayViewMut2<T>,
+    out: ArrayViewMut2<T>,
 ) -> Result<bool> {
     let ([n, p], k, lanes) = (a.shape, out.ncols(), LINE / size_of::<T>());
     let few = (1..=FEW_ROWS).contains(&n);
     // Columns of A must be transposed, which costs as much as packing does.
     let wide = WIDE * n <= p && (a.row_major || n <= 2 * k);
     let thin = a.row_major && (1..=lanes / 2).contains(&k) && p >= LONG_LINES * lanes;
-    let threads = cx.threads_for(2.0 * (n + 8) as f64 * p as f64 * (k + 8) as f64);
+    let flops = 2.0 * (n + 8) as f64 * p as f64 * (k + 8) as f64;
     match (weights.as_view(), weights.t().as_view()) {
-        (Some(weights), _) if few || wide => by_columns(cx, a, weights, out, threads)?,
+        (Some(weights), _) if few || wide => by_columns(cx, a, weights, out, flops)?,
         (Some(weights), _) if thin => {
-            let height = n.div_ceil(4 * threads).max(1);
             cx.begin_pass(n * p);
-            let tasks = chunks(0..n, height).zip(out.axis_chunks_iter_mut(Axis(0), height));
-            cx.map(threads, tasks, |(rows, out)| by_thin_tiles(cx, a, rows, weights, out))?;
+            cx.for_parts(flops, out, (Axis(0), 4), no_scratch, |(), rows, out| by_thin_tiles(cx, a, rows, weights, out))?;
         }
         (_, Some(vectors)) if few => {
             let mut rows = Tile::empty();
@@ -53,23 +51,25 @@ pub fn multiply<T: Real>(
     Ok(true)
 }
 
-/// Each thread takes some columns of all rows, so that the weights are read once.
+/// Sums over stripes of columns, of all rows, so that the weights are read once.
 fn by_columns<T: Real>(
     cx: &Context,
     a: &Loader<T>,
     weights: ArrayView2<T>,
     mut out: ArrayViewMut2<T>,
-    threads: usize,
+    flops: f64,
 ) -> Result<()> {
     const HEIGHT: usize = 4 * ROW_STEP;
     let ([n, p], k, width) = (a.shape, out.ncols(), RUN_BYTES / size_of::<T>());
-    let add = |columns: Range<usize>, mut out: ArrayViewMut2<T>| {
-        let (mut tile, mut spare) = (Tile::empty(), Tile::empty());
+    let scratch = || Ok([Tile::empty(), Tile::empty()]);
+    let add = |[tile, spare]: &mut [Tile<T>; 2], columns: Range<usize>, mut out: ArrayViewMut2<T>| {
+        out.fill(T::zero());
+        let width = columns.len().div_ceil(columns.len().div_ceil(width).max(1)).next_multiple_of(LINE);
         for columns in chunks(columns, width) {
             for (rows, out) in chunks(0..n, HEIGHT).zip(out.axis_chunks_iter_mut(Axis(0), HEIGHT)) {
                 let ahead =
                     &mut a.next_down(&rows, &columns, [HEIGHT, width], rows.len() * columns.len() * k);
-                a.load_rows(rows, columns.clone(), &mut tile, &mut spare)?;
+                a.load_rows(rows, columns.clone(), tile, spare)?;
                 dots(cx.simd, out, Update::Add, tile.view(), weights.slice(s![.., columns.clone()]), ahead);
             }
             cx.advance(columns.len())?;
@@ -77,16 +77,23 @@ fn by_columns<T: Real>(
         Ok(())
     };
     cx.begin_pass(p);
-    out.fill(T::zero());
-    let threads = threads.min(p.div_ceil(width));
-    if threads <= 1 {
-        return add(0..p, out);
+    let stripes = Stripes::new(p, LINE, flops, n * k * size_of::<T>()).at_most(p.div_ceil(width));
+    if stripes.count() == 1 {
+        return add(&mut scratch()?, 0..p, out);
     }
-    let parts = cx.map(threads, split(p, threads), |columns| {
-        let mut part = zeros(n, k)?;
-        add(columns, part.view_mut()).map(|()| part)
-    })?;
-    parts.iter().for_each(|part| out += part);
+    let product = cx.reduce(
+        stripes,
+        scratch,
+        |scratch, columns, used| {
+            let mut part = used.map_or_else(|| zeros(n, k), Ok)?;
+            add(scratch, columns, part.view_mut()).map(|()| part)
+        },
+        |left, right| {
+            *left += &*right;
+            Ok(())
+        },
+    )?;
+    out.assign(&product);
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 
+use super::prefetch::Prefetch;
 use super::simd::Real;
 use crate::base::{Context, Element, InstructionSet, Result, buffer};
 
@@ -41,6 +42,22 @@ impl<T: Real> Tile<T> {
 
     /// Takes a new shape, with arbitrary contents.
     pub fn reshape(&mut self, rows: usize, columns: usize) -> Result<()> {
+        self.reshape_with(rows, columns, buffer)
+    }
+
+    /// [`Self::zeros`], cleared by all threads.
+    pub fn shared_zeros(cx: &Context, rows: usize, columns: usize) -> Result<Self> {
+        let mut tile = Self::empty();
+        tile.reshape_with(rows, columns, |len| cx.buffer(len))?;
+        Ok(tile)
+    }
+
+    fn reshape_with(
+        &mut self,
+        rows: usize,
+        columns: usize,
+        buffer: impl FnOnce(usize) -> Result<Vec<T>>,
+    ) -> Result<()> {
         let lines = columns.div_ceil(Self::PER_LINE).max(1);
         // With an odd number of lines, a walk down a column uses every cache set.
         self.stride = if lines > 4 { lines | 1 } else { lines } * Self::PER_LINE;
@@ -125,6 +142,12 @@ impl<T: Real> Tile<T> {
         self.stride
     }
 
+    /// A prefetch of its first rows over the next `products` multiplications.
+    pub fn prefetch(&self, rows: usize, products: usize) -> Prefetch {
+        let strides = [self.stride * size_of::<T>(), size_of::<T>()].map(|bytes| bytes as isize);
+        Prefetch::of(self.cells[self.start..].as_ptr().cast(), [rows, self.stride], strides, products)
+    }
+
     /// All rows with their padding.
     #[inline(always)]
     pub fn cells_mut(&mut self) -> &mut [T] {
@@ -160,4 +183,9 @@ impl<T: Real> Tile<T> {
     pub fn panel(&self) -> Panel<'_, T> {
         self.block(0..self.dim[0], 0..self.dim[1])
     }
+}
+
+/// The width to which the kernel pads this many columns, at most.
+pub fn padded<T>(columns: usize) -> usize {
+    columns.next_multiple_of(LINE / size_of::<T>())
 }

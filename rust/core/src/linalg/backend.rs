@@ -2,7 +2,8 @@
 
 use ndarray::{Array2, ArrayView2};
 
-use super::matmul::{combine, copy, inner};
+use super::copies::converted;
+use super::matmul::{combine, inner};
 use super::{Eigen, Keep, eigh};
 use crate::base::{Context, Result};
 
@@ -66,8 +67,8 @@ impl Backend for Cpu {
         THIN.recip()
     }
 
-    fn upload(&self, _: &Context, block: ArrayView2<f64>) -> Result<Array2<f64>> {
-        copy(block)
+    fn upload(&self, cx: &Context, block: ArrayView2<f64>) -> Result<Array2<f64>> {
+        converted(cx, block)
     }
 
     fn download(&self, block: Array2<f64>) -> Result<Array2<f64>> {

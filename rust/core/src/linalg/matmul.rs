@@ -1,13 +1,19 @@
 //! Threaded products of float64 matrices in host memory.
 
+use std::ops::Range;
+
 use ndarray::{Array2, ArrayView2, Axis, s};
 
-use crate::base::{Context, Event, Result, Stripes, chunks, no_scratch, zeros};
+use super::copies::{converted, mirror_lower, pack};
+use crate::base::{Block, Context, Event, Result, Stripes, blocks_of, chunks, no_scratch, task_len};
 use crate::data::Dense;
 use crate::kernel::dots::{RUN_BYTES, dots};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::tile::Tile;
+
+/// Rows of a stripe that repay starting on it, before which nothing is prefetched.
+const MIN_STRIPE: usize = 256;
 
 /// Rows of each block that are multiplied at a time, with a factor of this many columns.
 fn height(width: usize) -> usize {
@@ -15,7 +21,7 @@ fn height(width: usize) -> usize {
 }
 
 /// A prefetch of the same rows of the next block, or of the next rows of the first.
-fn ahead(blocks: &[ArrayView2<f64>], index: usize, rows: &std::ops::Range<usize>, width: usize) -> Prefetch {
+fn ahead(blocks: &[ArrayView2<f64>], index: usize, rows: &Range<usize>, width: usize) -> Prefetch {
     let (next, first) = blocks.get(index + 1).map_or((&blocks[0], rows.end), |next| (next, rows.start));
     let block = Dense::from(next.view()).block(first..next.nrows().min(first + rows.len()), 0..next.ncols());
     let lines = if block.is_row_major() { block } else { block.t() };
@@ -36,7 +42,7 @@ fn combine_by_columns(
     /// Results that are made together. Triangular weights spare them the vectors that come later.
     const BAND: usize = 24;
     let ((width, len), count) = (out.dim(), weights.ncols());
-    let weights = Tile::<f64>::copy_of(weights)?;
+    let weights = pack::<f64>(cx, weights)?;
     let weights = weights.view();
     let used =
         |band: ArrayView2<f64>| band.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0));
@@ -69,13 +75,6 @@ fn combine_by_columns(
     Ok(out)
 }
 
-/// A row-major copy.
-pub fn copy(matrix: ArrayView2<f64>) -> Result<Array2<f64>> {
-    let mut copy = zeros(matrix.nrows(), matrix.ncols())?;
-    copy.assign(&matrix);
-    Ok(copy)
-}
-
 /// `a b`. It is row-major unless `a` is column-major.
 pub fn matmul(cx: &Context, a: ArrayView2<f64>, b: ArrayView2<f64>) -> Result<Array2<f64>> {
     combine(cx, None, &[a], b)
@@ -98,42 +97,69 @@ pub fn cross_product(cx: &Context, a: ArrayView2<f64>, b: ArrayView2<f64>) -> Re
 
 /// `leftᵀ right`, for blocks that stand side by side.
 pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> Result<Array2<f64>> {
-    let ((len, width), count) = (right.dim(), left.iter().map(ArrayView2::ncols).sum());
+    /// Beyond this many cells, threads own blocks of the result.
+    const MAX_STRIPED: usize = 1 << 16;
+    /// Those blocks are whole numbers of the widest register block.
+    const BLOCK_STEP: usize = 24;
+    let (len, width) = right.dim();
+    let count: usize = left.iter().map(ArrayView2::ncols).sum();
     let symmetric = matches!(left, [only] if only.as_ptr() == right.as_ptr() && only.dim() == right.dim() && only.strides() == right.strides());
-    let update = if symmetric { Update::AddLower } else { Update::Add };
-    let flops = 4.0 * len as f64 * (count * width.max(4)) as f64;
     let by_columns = left.iter().all(is_by_columns) && is_by_columns(&right);
-    let stripes = Stripes::new(len, 8, flops, 8 * count * width);
-    let mut product = cx.sum(
-        stripes,
-        [count, width],
-        || Ok(Tile::empty()),
-        |tile, rows, product| {
-            for rows in chunks(rows, if by_columns { RUN_BYTES / 8 } else { height(width) }) {
-                let right = right.slice(s![rows.clone(), ..]);
-                if !by_columns {
-                    tile.assign(right)?;
-                }
-                let mut rest = product.view_mut();
-                for (index, block) in left.iter().enumerate() {
-                    let (product, tail) = rest.split_at(Axis(0), block.ncols());
-                    let factors = block.slice(s![rows.clone(), ..]).reversed_axes();
-                    let ahead = &mut ahead(left, index, &rows, width);
-                    match by_columns {
-                        true => dots(cx.simd, product, update, factors, right.t(), ahead),
-                        false => gemm(cx.simd, product, update, factors, tile.panel(), ahead),
-                    }
-                    rest = tail;
-                }
-                cx.report(Event::Busy)?;
+    let height = if by_columns { RUN_BYTES / 8 } else { height(width) };
+    // Adds the terms of some rows to a block of the result.
+    let add = |tile: &mut Tile<f64>, terms: Range<usize>, mut block: Block<f64>| {
+        let update = if symmetric && block.rows == block.columns { Update::AddLower } else { Update::Add };
+        let left = columns_of(left, block.rows);
+        for rows in chunks(terms, height) {
+            let right = right.slice(s![rows.clone(), block.columns.clone()]);
+            if !by_columns {
+                tile.assign(right)?;
             }
-            Ok(())
-        },
-    )?;
+            let mut rest = block.cells.view_mut();
+            for (index, vectors) in left.iter().enumerate() {
+                let product;
+                (product, rest) = rest.split_at(Axis(0), vectors.ncols());
+                let factors = vectors.slice(s![rows.clone(), ..]).reversed_axes();
+                let ahead = &mut ahead(&left, index, &rows, right.ncols());
+                match by_columns {
+                    true => dots(cx.simd, product, update, factors, right.t(), ahead),
+                    false => gemm(cx.simd, product, update, factors, tile.panel(), ahead),
+                }
+            }
+            cx.report(Event::Busy)?;
+        }
+        Ok(())
+    };
+    let flops = 4.0 * len as f64 * (count * width.max(4)) as f64;
+    let scratch = || Ok(Tile::empty());
+    let mut product = if count * width <= MAX_STRIPED {
+        let stripes = Stripes::new(len, 8, flops, 8 * count * width).at_most(len / MIN_STRIPE + 2);
+        cx.sum(stripes, [count, width], scratch, |tile, terms, product| {
+            add(tile, terms, Block { rows: 0..count, columns: 0..width, cells: product.view_mut() })
+        })?
+    } else {
+        let threads = cx.threads_for(flops);
+        let side = task_len(count * width / (1 + usize::from(symmetric)), 1, threads.max(2)).isqrt();
+        let mut product = cx.zeros(count, width)?;
+        let blocks = blocks_of(product.view_mut(), side.next_multiple_of(BLOCK_STEP), symmetric);
+        cx.map_with(threads, blocks, scratch, |tile, block| add(tile, 0..len, block))?;
+        product
+    };
     if symmetric {
-        mirror_lower(&mut product);
+        mirror_lower(cx, &mut product)?;
     }
     Ok(product)
+}
+
+/// Some of the columns of blocks that stand side by side.
+fn columns_of<'a>(blocks: &[ArrayView2<'a, f64>], columns: Range<usize>) -> Vec<ArrayView2<'a, f64>> {
+    let mut first = 0;
+    let parts = blocks.iter().map(|block| {
+        let [start, end] = [columns.start, columns.end].map(|at| at.saturating_sub(first).min(block.ncols()));
+        first += block.ncols();
+        block.slice_move(s![.., start..end])
+    });
+    parts.filter(|part| part.ncols() > 0).collect()
 }
 
 /// `base + blocks weights`, with zero for a missing base.
@@ -148,13 +174,13 @@ pub fn combine(
     if base.as_ref().is_none_or(|base| is_by_columns(&base.view()))
         && (base.iter().any(|base| is_axes(&base.view())) || blocks.iter().any(is_axes))
     {
-        let out = base.map_or_else(|| zeros(width, len), |base| Ok(base.reversed_axes()))?;
+        let out = base.map_or_else(|| cx.zeros(width, len), |base| Ok(base.reversed_axes()))?;
         return combine_by_columns(cx, out, blocks, weights.t()).map(Array2::reversed_axes);
     }
-    let weights = Tile::copy_of(weights)?;
+    let weights = pack(cx, weights)?;
     let mut out = match base {
-        Some(base) if !base.is_standard_layout() => copy(base.view())?,
-        base => base.map_or_else(|| zeros(len, width), Ok)?,
+        Some(base) if !base.is_standard_layout() => converted(cx, base.view())?,
+        base => base.map_or_else(|| cx.zeros(len, width), Ok)?,
     };
     let flops = 4.0 * len as f64 * (weights.dim()[0] * width) as f64;
     cx.for_parts(flops, out.view_mut(), (Axis(0), 24), no_scratch, |(), rows, mut out| {
@@ -176,22 +202,3 @@ pub fn combine(
     Ok(out)
 }
 
-/// The sum of the threads' results, in their order.
-pub fn add_up(parts: Vec<Array2<f64>>, shape: [usize; 2]) -> Result<Array2<f64>> {
-    parts.into_iter().reduce(|total, part| total + part).map_or_else(|| zeros(shape[0], shape[1]), Ok)
-}
-
-/// Copies the lower triangle of a row-major matrix over the upper.
-pub fn mirror_lower(matrix: &mut Array2<f64>) {
-    /// Blocks of this order keep both triangles' lines in cache.
-    const BLOCK: usize = 32;
-    let order = matrix.nrows();
-    let cells = matrix.as_slice_mut().expect("the matrix is row-major");
-    for rows in chunks(0..order, BLOCK) {
-        for columns in chunks(0..rows.end, BLOCK) {
-            for j in columns {
-                (rows.start.max(j + 1)..rows.end).for_each(|i| cells[j * order + i] = cells[i * order + j]);
-            }
-        }
-    }
-}

@@ -1,0 +1,133 @@
+//! The arithmetic of a Gram pass: on the values as they are, or on values quantized to int16.
+
+use ndarray::ArrayViewMut2;
+
+use crate::base::{InstructionSet, Result};
+use crate::cpu::sums::sum_columns;
+use crate::kernel::gemm::{Update, gemm};
+use crate::kernel::int16::{self, Pairs, Rounded, note};
+use crate::kernel::prefetch::Prefetch;
+use crate::kernel::simd::Real;
+use crate::kernel::tile::Tile;
+
+/// A tile of some columns of A, and their [`note`]s.
+pub struct Operand<T> {
+    pub tile: Tile<T>,
+    pub notes: Tile<T>,
+}
+
+impl<T: Real> Operand<T> {
+    pub fn new(columns: usize) -> Result<Self> {
+        Ok(Self { tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)? })
+    }
+}
+
+/// How tiles are multiplied.
+pub trait Multiplier<T>: Sync {
+    /// Whether the values are differences of bytes, whose products must stay exact.
+    fn is_exact(&self) -> bool;
+
+    /// Rows of A in each row of a prepared tile.
+    fn packing(&self) -> usize;
+
+    /// Whether [`Self::prepare`] may add noise.
+    fn quantizes(&self) -> bool;
+
+    /// Takes the notes of a tile that starts at this row and column, and readies it.
+    fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, corner: [usize; 2]);
+
+    /// Updates `c` with `aᵀ b`.
+    fn multiply(
+        &self,
+        set: InstructionSet,
+        c: ArrayViewMut2<T>,
+        update: Update,
+        a: &Operand<T>,
+        b: &Operand<T>,
+        ahead: &mut Prefetch,
+    );
+}
+
+/// The values as they are.
+pub struct AsFloats {
+    pub bytes: bool,
+}
+
+impl<T: Real> Multiplier<T> for AsFloats {
+    fn is_exact(&self) -> bool {
+        self.bytes
+    }
+
+    fn packing(&self) -> usize {
+        1
+    }
+
+    fn quantizes(&self) -> bool {
+        false
+    }
+
+    fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, _: [usize; 2]) {
+        sum_columns(set, &operand.tile, &mut operand.notes);
+    }
+
+    fn multiply(
+        &self,
+        set: InstructionSet,
+        c: ArrayViewMut2<T>,
+        update: Update,
+        a: &Operand<T>,
+        b: &Operand<T>,
+        ahead: &mut Prefetch,
+    ) {
+        gemm(set, c, update, a.tile.view().reversed_axes(), b.tile.panel(), ahead);
+    }
+}
+
+/// The values quantized to int16, which bytes fit as they are.
+pub struct AsPairs {
+    pub pairs: Pairs,
+    pub bytes: bool,
+    /// Where the dither counts the rows from.
+    pub first_row: usize,
+}
+
+impl Multiplier<f32> for AsPairs {
+    fn is_exact(&self) -> bool {
+        self.bytes
+    }
+
+    fn packing(&self) -> usize {
+        2
+    }
+
+    fn quantizes(&self) -> bool {
+        !self.bytes
+    }
+
+    fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
+        int16::round(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
+    }
+
+    fn multiply(
+        &self,
+        _: InstructionSet,
+        c: ArrayViewMut2<f32>,
+        update: Update,
+        a: &Operand<f32>,
+        b: &Operand<f32>,
+        ahead: &mut Prefetch,
+    ) {
+        let [rows, width] = b.tile.dim();
+        let depth = rows.div_ceil(2);
+        let a = Rounded {
+            cells: a.tile.view().slice_move(ndarray::s![..depth, ..]).reversed_axes(),
+            steps: a.notes.row(note::STEP),
+        };
+        let b = Rounded {
+            cells: b.tile.block(0..depth, 0..width),
+            steps: b.notes.block(note::STEP..note::COUNT, 0..width).cells,
+        };
+        // Each step of the kernel does two multiplications.
+        self.pairs.gemm(c, update, a, b, ahead.hurried(2));
+    }
+}
