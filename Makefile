@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 export VIRTUAL_ENV := $(VENV)
 
-.PHONY: test lint demo bench sweep wheel release develop
+.PHONY: test lint demo bench scaling sweep wheel release develop
 
 test: lint develop
 	cargo test --locked -p seraplot --all-features
@@ -29,6 +29,9 @@ bench: develop $(VENV)/peers
 	$(BIN)/python benches/race.py
 	$(BIN)/python benches/calls.py
 	$(BIN)/python benches/streaming.py
+
+scaling: develop $(VENV)/peers
+	$(BIN)/python benches/scaling.py
 
 sweep: develop $(VENV)/peers
 	$(BIN)/python benches/sweep.py

@@ -70,7 +70,7 @@ fn scrambled<T: Real>(rows: usize, columns: usize) -> Array2<T> {
     cells
 }
 
-fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, noisy]: &mut [Model; 4]) {
+fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, quantized]: &mut [Model; 4]) {
     let (x, (n, p)) = (Dense::from(x), x.dim());
     let (plain, order, cells) = (Reading::plain(x.stored().precision()), n.min(p), (n * p) as f64);
     let reading = plain.oriented(n < p).centred(Centring::Implicit(Array1::ones(p).into()));
@@ -87,9 +87,11 @@ fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, noi
     if let Some(cost) = costs.quantized_gram {
         let [reading, plain] =
             [reading, plain].map(|reading| Reading { quantized: Some(Dither::default()), ..reading });
-        noisy.time(&[cells * m, cells, cells * f64::from(n < p), bytes], costs.read, cost, || match n < p {
-            true => x.gram(cx, &reading).map(drop),
-            false => x.moments(cx, &plain, Order::Full).map(drop),
+        quantized.time(&[cells * m, cells, cells * f64::from(n < p), bytes], costs.read, cost, || {
+            match n < p {
+                true => x.gram(cx, &reading).map(drop),
+                false => x.moments(cx, &plain, Order::Full).map(drop),
+            }
         });
     }
 }
@@ -100,8 +102,10 @@ fn main() {
         time_passes(cx, scrambled::<f32>(n, p).view(), &mut passes);
         time_passes(cx, scrambled::<f64>(n, p).view(), &mut passes);
     }
-    for (model, name) in
-        passes.iter().zip(["READ", "NORMAL", "GRAM", "NOISY"]).filter(|(model, _)| !model.terms.is_empty())
+    for (model, name) in passes
+        .iter()
+        .zip(["READ", "NORMAL", "GRAM", "QUANTIZED"])
+        .filter(|(model, _)| !model.terms.is_empty())
     {
         model.report(cx, name);
     }

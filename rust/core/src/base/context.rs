@@ -169,7 +169,8 @@ impl<'a> Context<'a> {
 
     /// [`Self::map_with`] without scratch space.
     #[track_caller]
-    pub(crate) fn map<I: Send, O: Send>(
+    #[doc(hidden)] // Public for the benchmark against rayon.
+    pub fn map<I: Send, O: Send>(
         &self,
         threads: usize,
         tasks: impl IntoIterator<Item = I>,

@@ -16,5 +16,5 @@ pub(crate) use error::require;
 pub use error::{Error, Result};
 pub use instruction_set::InstructionSet;
 pub use memory::{buffer, ensure_room, zeros};
-pub(crate) use reduce::{Block, blocks_of, Stripes, chunks, no_scratch, split, task_len};
+pub(crate) use reduce::{Block, Stripes, blocks_of, chunks, no_scratch, split, task_len};
 pub use timeline::{JobTime, Timeline};

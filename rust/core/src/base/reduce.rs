@@ -64,7 +64,14 @@ impl Stripes {
         // Two halves repay their one merge even if the result is large.
         let by_merges = (flops / (FLOPS_PER_MERGED_BYTE * result_bytes.max(1) as f64)).max(2.0);
         let most = (by_merges.min(flops / FLOPS_PER_THREAD) as usize).min(len.div_ceil(step));
-        Self { len, step, count: 1 << most.clamp(1, MAX_STRIPES).ilog2(), flops, result_bytes, in_turn: false }
+        Self {
+            len,
+            step,
+            count: 1 << most.clamp(1, MAX_STRIPES).ilog2(),
+            flops,
+            result_bytes,
+            in_turn: false,
+        }
     }
 
     /// No more than `most` of them, which must not depend on the number of threads either.

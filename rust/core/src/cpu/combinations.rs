@@ -53,4 +53,3 @@ pub fn combinations<T: Real>(cx: &Context, a: &Loader<T>, q: ArrayView2<f64>) ->
     )?;
     Ok(out)
 }
-

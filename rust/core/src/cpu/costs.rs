@@ -2,7 +2,7 @@
 //! Those of the passes lie midway between the fits of Zen 4 and Zen 5, each relative to its thin products.
 
 use crate::base::{Context, Element};
-use crate::kernel::int16::Pairs;
+use crate::kernel::int16::Int16;
 use crate::kernel::tile::LINE;
 use crate::pass::{Costs, Reading};
 
@@ -13,12 +13,17 @@ const READ: f64 = 1.6e-11;
 /// For each byte and vector of `Aᵀ (A Q)`.
 const NORMAL: f64 = 3.5e-12;
 /// For each byte of a Gram pass: for each column, and once.
-const GRAM: [f64; 2] = [1.1e-12, 1.1e-11];
-/// For each cell of a noisy one: for each column, once, if it must be transposed, and for each stored byte.
-const NOISY: [f64; 4] = [2.6e-12, 1.7e-11, 1.9e-10, 2.2e-11];
+const GRAM_PER_COLUMN: f64 = 1.1e-12;
+const GRAM_LOAD: f64 = 1.1e-11;
+/// For each cell of a quantized one: for each column, once, if it must be transposed, and for each stored byte.
+const QUANTIZED_PER_COLUMN: f64 = 2.6e-12;
+const QUANTIZED_LOAD: f64 = 1.7e-11;
+const QUANTIZED_TRANSPOSE: f64 = 1.9e-10;
+const QUANTIZED_PER_BYTE: f64 = 2.2e-11;
+
 /// The arithmetic of the Gram pass over a matrix A of this shape, with this many bytes in each number.
 pub fn gram([rows, order]: [usize; 2], size: usize) -> f64 {
-    rows as f64 * (order * size) as f64 * (GRAM[0] * order as f64 + GRAM[1])
+    rows as f64 * (order * size) as f64 * (GRAM_PER_COLUMN * order as f64 + GRAM_LOAD)
 }
 
 impl Costs {
@@ -54,7 +59,9 @@ impl Costs {
 /// The arithmetic of the host's quantized Gram pass over a dense matrix A, if it has one.
 fn quantized_gram(cx: &Context, shape: [usize; 2], element: Element, row_major: bool) -> Option<f64> {
     let [rows, order] = shape.map(|len| len as f64);
-    let each =
-        NOISY[0] * order + NOISY[1] + NOISY[2] * f64::from(!row_major) + NOISY[3] * element.size() as f64;
-    Pairs::on(cx.simd).map(|_| rows * order * each)
+    let each = QUANTIZED_PER_COLUMN * order
+        + QUANTIZED_LOAD
+        + QUANTIZED_TRANSPOSE * f64::from(!row_major)
+        + QUANTIZED_PER_BYTE * element.size() as f64;
+    Int16::on(cx.simd).map(|_| rows * order * each)
 }

@@ -2,17 +2,20 @@
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis};
 
+use super::combinations::combinations;
+use super::extent::extent;
+use super::factor::factor;
 use super::fold::Folded;
-use super::gram::{AsFloats, AsPairs, Products, exact_gram, gram};
+use super::gram::{AsFloats, AsInt16, Products, exact_gram, gram};
 use super::load::{Loader, Source};
 use super::measure::Measure;
 use super::normal::{can_follow_rows, normal};
 use super::project::apply;
 use super::sums::column_sums;
-use super::{passes, product, residual};
+use super::{product, residual};
 use crate::base::{Context, Error, Precision, Result};
 use crate::data::Dense;
-use crate::kernel::int16::{Pairs, note};
+use crate::kernel::int16::{Int16, note};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 use crate::linalg::Cpu;
@@ -38,8 +41,8 @@ macro_rules! in_precision {
 }
 
 /// The 16-bit products, if the reading allows them and this CPU has them.
-fn quantizer(cx: &Context, reading: &Reading) -> Option<AsPairs> {
-    Some(AsPairs { first_row: reading.quantized?.first_row, pairs: Pairs::on(cx.simd)?, bytes: false })
+fn quantizer(cx: &Context, reading: &Reading) -> Option<AsInt16> {
+    Some(AsInt16 { first_row: reading.quantized?.first_row, int16: Int16::on(cx.simd)?, bytes: false })
 }
 
 impl Dense<'_> {
@@ -80,13 +83,13 @@ impl Dense<'_> {
         bytes: bool,
     ) -> Result<(Array1<f64>, Scatter)> {
         let source = Source::Dense(*self);
-        let products = match (order, bytes, Pairs::on(cx.simd)) {
+        let products = match (order, bytes, Int16::on(cx.simd)) {
             (Order::Diagonal, ..) => {
                 let [sums, squares] = in_precision!(cx, source, reading, a => column_sums(cx, a)?);
                 return Ok((sums, Scatter::Diagonal(squares)));
             }
-            (_, true, Some(pairs)) => {
-                gram(cx, &Loader::new(cx, source, reading)?, &AsPairs { pairs, bytes, first_row: 0 })?
+            (_, true, Some(int16)) => {
+                gram(cx, &Loader::new(cx, source, reading)?, &AsInt16 { int16, bytes, first_row: 0 })?
             }
             (_, true, None) => gram::<f32>(cx, &Loader::new(cx, source, reading)?, &AsFloats { bytes })?,
             (_, false, _) => in_precision!(cx, source, reading, a => exact_gram(cx, a)?),
@@ -94,11 +97,11 @@ impl Dense<'_> {
         Ok((products.sums.row(note::SUM).to_owned(), Scatter::Full(products.matrix)))
     }
 
-    fn quantized_products(&self, cx: &Context, reading: &Reading, multiplier: &AsPairs) -> Result<Products> {
+    fn quantized_products(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Products> {
         gram(cx, &Loader::new(cx, Source::Dense(*self), reading)?, multiplier)
     }
 
-    fn quantized_moments(&self, cx: &Context, reading: &Reading, multiplier: &AsPairs) -> Result<Moments> {
+    fn quantized_moments(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Moments> {
         let (n, scale) = (self.dim()[0], reading.scale.as_ref());
         let origin = reading
             .centre()
@@ -106,8 +109,12 @@ impl Dense<'_> {
         Moments::settled(origin, scale, |origin| {
             let shifted = reading.centred(Centring::about(origin.clone()));
             let Products { matrix, sums, noise } = self.quantized_products(cx, &shifted, multiplier)?;
-            let mut moments =
-                Moments::from_sums(n, origin, sums.row(note::ROUNDED_SUM).to_owned(), Scatter::Full(matrix));
+            let mut moments = Moments::from_sums(
+                n,
+                origin,
+                sums.row(note::QUANTIZED_SUM).to_owned(),
+                Scatter::Full(matrix),
+            );
             moments.centre.offset = &sums.row(note::SUM) / n as f64;
             Ok(Moments { noise, ..moments })
         })
@@ -173,7 +180,7 @@ impl Operator for Dense<'_> {
     }
 
     fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
-        passes::extent(cx, &Loader::new(cx, Source::Dense(*self), &Reading::plain(Precision::Double))?)
+        extent(cx, &Loader::new(cx, Source::Dense(*self), &Reading::plain(Precision::Double))?)
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
@@ -189,23 +196,23 @@ impl Operator for Dense<'_> {
             return product(cx, self, self.dim(), reading, q);
         }
         let upright = &reading.oriented(false);
-        in_precision!(cx, Source::Dense(*self), upright, a => Ok(passes::combinations(cx, a, q)?.reversed_axes()))
+        in_precision!(cx, Source::Dense(*self), upright, a => Ok(combinations(cx, a, q)?.reversed_axes()))
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
         // Subtracting the mean afterwards spares the tiles a copy.
-        let (reading, lacking) = match (&reading.centring, &reading.scale) {
+        let (reading, rank_one) = match (&reading.centring, &reading.scale) {
             (Centring::Implicit(centre), None) => {
                 let axis = Axis(usize::from(!reading.transposed));
                 (&reading.centred(Centring::None), Some((axis, -centre.in_units(None))))
             }
             _ => (reading, None),
         };
-        in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), lacking))
+        in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), rank_one))
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
-        passes::factor(cx, &Loader::new(cx, Source::Dense(*self), reading)?, q)
+        factor(cx, &Loader::new(cx, Source::Dense(*self), reading)?, q)
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {

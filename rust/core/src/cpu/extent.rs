@@ -54,8 +54,14 @@ impl Bounds {
     }
 
     fn widen(&mut self, lows: &[f64], highs: &[f64]) {
-        self.lows.iter_mut().zip(lows).for_each(|(low, &value)| *low = if value < *low { value } else { *low });
-        self.highs.iter_mut().zip(highs).for_each(|(high, &value)| *high = if value > *high { value } else { *high });
+        self.lows
+            .iter_mut()
+            .zip(lows)
+            .for_each(|(low, &value)| *low = if value < *low { value } else { *low });
+        self.highs
+            .iter_mut()
+            .zip(highs)
+            .for_each(|(high, &value)| *high = if value > *high { value } else { *high });
     }
 }
 

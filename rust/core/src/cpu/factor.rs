@@ -7,7 +7,7 @@ use crate::base::{Context, Result, Stripes, chunks};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::tile::Tile;
-use crate::linalg::{MAX_CALLERS, Triangle, factor_from_gram, mirror_lower, pack, stack_factors};
+use crate::linalg::{MAX_CALLERS, Triangle, factor_from_gram, mirror_lower, stack_factors};
 
 /// Merging two factors costs about as much as a square block of rows, so a stripe has this many such blocks.
 const SQUARES_PER_STRIPE: usize = 16;
@@ -16,7 +16,7 @@ const SQUARES_PER_STRIPE: usize = 16;
 pub fn factor(cx: &Context, a: &Loader<f64>, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
     let [n, p] = a.shape;
     let width = q.map_or(p, |q| q.ncols());
-    let q = q.map(|q| pack(cx, q)).transpose()?;
+    let q = q.map(Tile::copy_of).transpose()?;
     // Solvers pass vectors whose images are nearly orthogonal, and then products do at a fifth of the cost.
     if let Some(q) = &q
         && let Some(r) = factor_from_gram(cx, image_gram(cx, a, q)?)?

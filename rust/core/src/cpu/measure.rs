@@ -7,8 +7,8 @@ use std::ops::Range;
 use ndarray::{Array1, ArrayViewMut2, Axis};
 use pulp::Simd;
 
-use super::load::{Loader, Source};
 use super::extent::first_not_finite;
+use super::load::{Loader, Source};
 use super::project::{ROW_STEP, Weights};
 use crate::base::{Context, Element, Result, chunks};
 use crate::kernel::gemm::{Update, gemm};

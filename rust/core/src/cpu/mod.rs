@@ -1,15 +1,15 @@
 //! The host's backend and operators: tiled, threaded passes around one vectorised product kernel.
 
+mod combinations;
 mod costs;
 mod dense;
+mod extent;
+mod factor;
 mod fold;
 mod gram;
 mod load;
 mod measure;
 mod normal;
-mod combinations;
-mod extent;
-mod factor;
 mod project;
 mod quantization;
 mod shift;

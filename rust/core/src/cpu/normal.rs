@@ -104,7 +104,12 @@ struct Sums<T> {
 }
 
 impl<T: Real> Pass<'_, T> {
-    fn sum(&self, scratch: &mut [Tile<T>; 2], stripe: Range<usize>, used: Option<Sums<T>>) -> Result<Sums<T>> {
+    fn sum(
+        &self,
+        scratch: &mut [Tile<T>; 2],
+        stripe: Range<usize>,
+        used: Option<Sums<T>>,
+    ) -> Result<Sums<T>> {
         let [rows, columns] = self.q.dim();
         let mut by = used.map_or_else(|| Tile::zeros(rows, columns), |used| Ok(used.by))?;
         let mut uy = vec![0.0; self.width];

@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, ArrayViewMut2, Axis};
 
-use super::load::{Loader, Source};
 use super::extent::first_not_finite;
+use super::load::{Loader, Source};
 use super::unpacked;
 use crate::base::{Context, Result, chunks};
 use crate::data::Dense;

@@ -24,7 +24,7 @@ impl NoiseSums {
         let squares: f64 = notes.row(note::SQUARES).iter().map(|square| square.widen()).sum();
         let mut row = 0.0;
         self.columns.resize(notes.dim()[1], 0.0);
-        for (column, step) in self.columns.iter_mut().zip(notes.row(note::ROUNDED_STEP)) {
+        for (column, step) in self.columns.iter_mut().zip(notes.row(note::NOISE_STEP)) {
             let variance = (step.widen() * NOISE_IN_STEPS).powi(2);
             *column += variance * squares;
             row += variance;

@@ -31,9 +31,13 @@ pub fn column_sums<T: Real>(cx: &Context, a: &Loader<T>) -> Result<[Array1<f64>;
         })?
     } else {
         let mut totals = cx.zeros(2, p)?;
-        cx.for_parts(flops, totals.view_mut(), (Axis(1), tiling.width), scratch, |scratch, columns, totals| {
-            tiling.add(cx, a, scratch, [0..n, columns], totals)
-        })?;
+        cx.for_parts(
+            flops,
+            totals.view_mut(),
+            (Axis(1), tiling.width),
+            scratch,
+            |scratch, columns, totals| tiling.add(cx, a, scratch, [0..n, columns], totals),
+        )?;
         totals
     };
     Ok([0, 1].map(|kind| totals.row(kind).to_owned()))
@@ -78,7 +82,8 @@ impl Tiling {
         while sums.len() < band.min(columns.len()).div_ceil(width) {
             sums.push(Tile::zeros(2, width)?);
         }
-        for (band, mut totals) in chunks(columns, band).zip(totals.axis_chunks_iter_mut(Axis(1), band.max(1))) {
+        for (band, mut totals) in chunks(columns, band).zip(totals.axis_chunks_iter_mut(Axis(1), band.max(1)))
+        {
             sums.iter_mut().for_each(|sums| sums.cells_mut().fill(T::zero()));
             for run in chunks(rows.clone(), RUN * height) {
                 for rows in chunks(run.clone(), height) {

@@ -23,12 +23,7 @@ const LONG_LINES: usize = 8;
 const THIN_TILE_BYTES: usize = 16 << 10;
 
 /// Writes the product, if the weights can be read in place and the shape gains from that.
-pub fn multiply<T: Real>(
-    cx: &Context,
-    a: &Loader<T>,
-    weights: Dense,
-    out: ArrayViewMut2<T>,
-) -> Result<bool> {
+pub fn multiply<T: Real>(cx: &Context, a: &Loader<T>, weights: Dense, out: ArrayViewMut2<T>) -> Result<bool> {
     let ([n, p], k, lanes) = (a.shape, out.ncols(), LINE / size_of::<T>());
     let few = (1..=FEW_ROWS).contains(&n);
     // Columns of A must be transposed, which costs as much as packing does.
@@ -39,7 +34,9 @@ pub fn multiply<T: Real>(
         (Some(weights), _) if few || wide => by_columns(cx, a, weights, out, flops)?,
         (Some(weights), _) if thin => {
             cx.begin_pass(n * p);
-            cx.for_parts(flops, out, (Axis(0), 4), no_scratch, |(), rows, out| by_thin_tiles(cx, a, rows, weights, out))?;
+            cx.for_parts(flops, out, (Axis(0), 4), no_scratch, |(), rows, out| {
+                by_thin_tiles(cx, a, rows, weights, out)
+            })?;
         }
         (_, Some(vectors)) if few => {
             let mut rows = Tile::empty();

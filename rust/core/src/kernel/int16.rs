@@ -36,18 +36,18 @@ const ROUNDER: f32 = 12_582_912.0;
 /// Columns that are rounded together: one cache line.
 const STRIP: usize = 16;
 
-/// Rows of the notes that [`round`] keeps for each column.
+/// Rows of the notes that [`quantize`] keeps for each column.
 pub mod note {
     /// The sum of the true values, over all tiles.
     pub const SUM: usize = 0;
     /// The sum of the rounded values, over all tiles.
-    pub const ROUNDED_SUM: usize = 1;
+    pub const QUANTIZED_SUM: usize = 1;
     /// The number of those sums.
     pub const SUMS: usize = 2;
     /// The sum of squares in the last tile.
     pub const SQUARES: usize = 2;
     /// Its step if it was rounded, and else 0.
-    pub const ROUNDED_STEP: usize = 3;
+    pub const NOISE_STEP: usize = 3;
     /// Its step.
     pub const STEP: usize = 4;
     pub const COUNT: usize = 5;
@@ -55,22 +55,22 @@ pub mod note {
 
 /// An instruction set that multiplies pairs faster than floats.
 #[derive(Clone, Copy)]
-pub enum Pairs {
+pub enum Int16 {
     #[cfg(target_arch = "x86_64")]
     Vnni(pulp::x86::V4),
     #[cfg(target_arch = "x86_64")]
     Avx2(pulp::x86::V3),
 }
 
-/// Rounded rows of a tile, or some of their columns, and the step of each column.
+/// Quantized rows of a tile, or some of their columns, and the step of each column.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub struct Rounded<'a, M> {
+pub struct Quantized<'a, M> {
     pub cells: M,
     pub steps: &'a [f32],
 }
 
-impl Pairs {
+impl Int16 {
     pub fn on(set: InstructionSet) -> Option<Self> {
         match set.0 {
             #[cfg(target_arch = "x86_64")]
@@ -87,8 +87,8 @@ impl Pairs {
         self,
         c: ArrayViewMut2<f32>,
         update: Update,
-        a: Rounded<ArrayView2<f32>>,
-        b: Rounded<Panel<f32>>,
+        a: Quantized<ArrayView2<f32>>,
+        b: Quantized<Panel<f32>>,
         ahead: &mut Prefetch,
     ) {
         match self {
@@ -105,7 +105,7 @@ impl Pairs {
 /// Rounds a tile in place, so that row i holds rows 2i and 2i + 1, and updates the notes.
 ///
 /// `corner` is its first row and column in A, which picks the dither.
-pub fn round(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>, corner: [usize; 2]) {
+pub fn quantize(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>, corner: [usize; 2]) {
     let ([rows, columns], stride, note_stride) = (tile.dim(), tile.stride() / STRIP, notes.stride() / STRIP);
     let (cells, notes) =
         (tile.cells_mut().as_chunks_mut::<STRIP>().0, notes.cells_mut().as_chunks_mut::<STRIP>().0);
@@ -161,8 +161,8 @@ pub fn round(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>, c
                 (notes[at(note::STEP)], notes[at(note::SQUARES)]) = (steps, squares);
                 for j in 0..STRIP {
                     notes[at(note::SUM)][j] += sums[j];
-                    notes[at(note::ROUNDED_SUM)][j] += counts[j] * steps[j];
-                    notes[at(note::ROUNDED_STEP)][j] = steps[j] * dithered[j];
+                    notes[at(note::QUANTIZED_SUM)][j] += counts[j] * steps[j];
+                    notes[at(note::NOISE_STEP)][j] = steps[j] * dithered[j];
                 }
             }
         },
@@ -227,8 +227,8 @@ mod x86 {
                 simd: $simd,
                 c: ArrayViewMut2<f32>,
                 update: Update,
-                a: Rounded<ArrayView2<f32>>,
-                b: Rounded<Panel<f32>>,
+                a: Quantized<ArrayView2<f32>>,
+                b: Quantized<Panel<f32>>,
                 ahead: &mut Prefetch,
             ) {
                 multiply(simd, Steps(a.steps, b.steps), c, update, a.cells, b.cells.into(), ahead)

@@ -201,4 +201,3 @@ pub fn combine(
     })?;
     Ok(out)
 }
-

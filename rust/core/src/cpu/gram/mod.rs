@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 
-pub use self::multiplier::{AsFloats, AsPairs};
+pub use self::multiplier::{AsFloats, AsInt16};
 use self::multiplier::{Multiplier, Operand};
 use self::panels::Panels;
 use super::load::Loader;
@@ -123,13 +123,19 @@ impl<T: Real> Pass<'_, T> {
         Ok(())
     }
 
-    fn sum_alone(&self, scratch: &mut Scratch<T>, stripe: Range<usize>, mut totals: Totals) -> Result<Totals> {
+    fn sum_alone(
+        &self,
+        scratch: &mut Scratch<T>,
+        stripe: Range<usize>,
+        mut totals: Totals,
+    ) -> Result<Totals> {
         let Self { cx, a, multiplier, height, run } = *self;
         let Scratch { operand, spare, products } = scratch;
         let p = a.shape[1];
         for run in chunks(stripe, run) {
             for rows in chunks(run.clone(), height) {
-                let ahead = &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p / 2 + BLOCK_ROWS));
+                let ahead =
+                    &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p / 2 + BLOCK_ROWS));
                 self.load(rows, 0..p, operand, spare)?;
                 if multiplier.quantizes() {
                     totals.columns.noise.add_tile(&operand.notes);
@@ -176,14 +182,15 @@ impl Totals {
         self.columns.sums += &other.columns.sums;
         self.columns.noise.merge(&other.columns.noise);
         let flops = FLOPS_PER_CELL * self.matrix.len() as f64;
-        let added = cx.for_parts(flops, self.matrix.view_mut(), (Axis(0), 8), no_scratch, |(), rows, mut band| {
-            for (i, row) in rows.zip(band.rows_mut()) {
-                let row = &mut row.into_slice().expect("rows are contiguous")[..=i];
-                let more = other.matrix.row(i).to_slice().expect("rows are contiguous");
-                row.iter_mut().zip(more).for_each(|(cell, more)| *cell += more);
-            }
-            Ok(())
-        });
+        let added =
+            cx.for_parts(flops, self.matrix.view_mut(), (Axis(0), 8), no_scratch, |(), rows, mut band| {
+                for (i, row) in rows.zip(band.rows_mut()) {
+                    let row = &mut row.into_slice().expect("rows are contiguous")[..=i];
+                    let more = other.matrix.row(i).to_slice().expect("rows are contiguous");
+                    row.iter_mut().zip(more).for_each(|(cell, more)| *cell += more);
+                }
+                Ok(())
+            });
         added.map(drop)
     }
 }
@@ -196,7 +203,12 @@ impl ColumnTotals {
 }
 
 /// [`drain`] for a block, or if `lower` for its lower triangle.
-fn drain_block<T: Real>(set: InstructionSet, partial: &mut Tile<T>, mut totals: ArrayViewMut2<f64>, lower: bool) {
+fn drain_block<T: Real>(
+    set: InstructionSet,
+    partial: &mut Tile<T>,
+    mut totals: ArrayViewMut2<f64>,
+    lower: bool,
+) {
     for (i, row) in totals.rows_mut().into_iter().enumerate() {
         let row = row.into_slice().expect("rows are contiguous");
         drain(set, partial.row_mut(i), if lower { &mut row[..=i] } else { row });
@@ -211,22 +223,27 @@ fn gram_of_lines<T: Real>(cx: &Context, a: &Loader<T>) -> Result<Products> {
     let stripes = stripes.at_most((n / (STRIPE_BYTES / size_of::<T>())).max(2));
     cx.begin_pass(n);
     // The last row of the total holds the sums of the columns.
-    let total = cx.sum(stripes, [p + 1, p], || Ok(Tile::empty()), |tile, stripe, total| {
-        let mut products = Tile::<T>::zeros(p, p)?;
-        let mut sums = Tile::zeros(2, p)?;
-        for run in chunks(stripe, ROUNDED_RUN) {
-            for rows in chunks(run.clone(), height) {
-                let ahead = &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p + 4) / 2);
-                let lines = a.load(rows, 0..p, tile)?.reversed_axes();
-                dots(cx.simd, products.view_mut(), Update::AddLower, lines, lines, ahead);
-                sum_rows(cx.simd, tile, &mut sums);
+    let total = cx.sum(
+        stripes,
+        [p + 1, p],
+        || Ok(Tile::empty()),
+        |tile, stripe, total| {
+            let mut products = Tile::<T>::zeros(p, p)?;
+            let mut sums = Tile::zeros(2, p)?;
+            for run in chunks(stripe, ROUNDED_RUN) {
+                for rows in chunks(run.clone(), height) {
+                    let ahead = &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p + 4) / 2);
+                    let lines = a.load(rows, 0..p, tile)?.reversed_axes();
+                    dots(cx.simd, products.view_mut(), Update::AddLower, lines, lines, ahead);
+                    sum_rows(cx.simd, tile, &mut sums);
+                }
+                drain_block(cx.simd, &mut products, total.slice_mut(s![..p, ..]), true);
+                drain_block(cx.simd, &mut sums, total.slice_mut(s![p.., ..]), false);
+                cx.advance(run.len())?;
             }
-            drain_block(cx.simd, &mut products, total.slice_mut(s![..p, ..]), true);
-            drain_block(cx.simd, &mut sums, total.slice_mut(s![p.., ..]), false);
-            cx.advance(run.len())?;
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     let mut matrix = total.slice(s![..p, ..]).to_owned();
     mirror_lower(cx, &mut matrix)?;
     Ok(Products { matrix, sums: total.slice(s![p.., ..]).to_owned(), noise: Noise::default() })

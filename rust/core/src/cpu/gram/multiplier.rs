@@ -5,7 +5,7 @@ use ndarray::ArrayViewMut2;
 use crate::base::{InstructionSet, Result};
 use crate::cpu::sums::sum_columns;
 use crate::kernel::gemm::{Update, gemm};
-use crate::kernel::int16::{self, Pairs, Rounded, note};
+use crate::kernel::int16::{self, Int16, Quantized, note};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
@@ -84,14 +84,14 @@ impl<T: Real> Multiplier<T> for AsFloats {
 }
 
 /// The values quantized to int16, which bytes fit as they are.
-pub struct AsPairs {
-    pub pairs: Pairs,
+pub struct AsInt16 {
+    pub int16: Int16,
     pub bytes: bool,
     /// Where the dither counts the rows from.
     pub first_row: usize,
 }
 
-impl Multiplier<f32> for AsPairs {
+impl Multiplier<f32> for AsInt16 {
     fn is_exact(&self) -> bool {
         self.bytes
     }
@@ -105,7 +105,7 @@ impl Multiplier<f32> for AsPairs {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
-        int16::round(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
+        int16::quantize(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
     }
 
     fn multiply(
@@ -119,15 +119,15 @@ impl Multiplier<f32> for AsPairs {
     ) {
         let [rows, width] = b.tile.dim();
         let depth = rows.div_ceil(2);
-        let a = Rounded {
+        let a = Quantized {
             cells: a.tile.view().slice_move(ndarray::s![..depth, ..]).reversed_axes(),
             steps: a.notes.row(note::STEP),
         };
-        let b = Rounded {
+        let b = Quantized {
             cells: b.tile.block(0..depth, 0..width),
             steps: b.notes.block(note::STEP..note::COUNT, 0..width).cells,
         };
         // Each step of the kernel does two multiplications.
-        self.pairs.gemm(c, update, a, b, ahead.hurried(2));
+        self.int16.gemm(c, update, a, b, ahead.hurried(2));
     }
 }

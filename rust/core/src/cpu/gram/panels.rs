@@ -77,12 +77,18 @@ impl<'a, T: Real> Panels<'a, T> {
             let pieces = chunks(rows.clone(), height)
                 .flat_map(|rows| chunks(0..a.shape[1], side).map(move |columns| (rows.clone(), columns)));
             let loads = pieces.zip(&mut self.operands);
-            cx.map_with(threads, loads, || Ok(Tile::empty()), |spare, ((rows, columns), operand)| {
-                operand.notes.cells_mut().fill(T::zero());
-                pass.load(rows, columns, operand, spare)
-            })?;
+            cx.map_with(
+                threads,
+                loads,
+                || Ok(Tile::empty()),
+                |spare, ((rows, columns), operand)| {
+                    operand.notes.cells_mut().fill(T::zero());
+                    pass.load(rows, columns, operand, spare)
+                },
+            )?;
 
-            let panel = Panel { pass, stripe: &stripe, rows: rows.clone(), side, across, operands: &self.operands };
+            let panel =
+                Panel { pass, stripe: &stripe, rows: rows.clone(), side, across, operands: &self.operands };
             let columns = Task::Columns { notes: &mut self.notes, totals: &mut totals.columns };
             let blocks = blocks_of(totals.matrix.view_mut(), side, true).into_iter().zip(&mut self.products);
             let blocks = blocks.map(|(block, products)| Task::Products { products, block });
@@ -154,7 +160,14 @@ impl<T: Real> Panel<'_, T> {
             let ahead = &mut tiles.peek().map_or_else(Prefetch::none, |(_, next)| {
                 next[left].tile.prefetch(height / multiplier.packing(), height * block.cells.len() / 2)
             });
-            multiplier.multiply(cx.simd, products.view_mut(), update, &operands[left], &operands[right], ahead);
+            multiplier.multiply(
+                cx.simd,
+                products.view_mut(),
+                update,
+                &operands[left],
+                &operands[right],
+                ahead,
+            );
             if self.ends_a_run(&rows) {
                 drain_block(cx.simd, products, block.cells.view_mut(), left == right);
             }

@@ -82,6 +82,6 @@ fn unshifted_gram(cx: &Context, a: &Product, pairs: f64) -> Result<Array2<f64>> 
         });
         Ok(())
     })?;
-    mirror_lower(&mut products);
+    mirror_lower(cx, &mut products)?;
     Ok(products)
 }

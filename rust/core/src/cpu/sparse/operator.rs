@@ -8,9 +8,10 @@ use super::gram::{gram_costs, sparse_gram};
 use super::products::Product;
 use super::summary::Column;
 use crate::base::{Context, Element, Error, Precision, Result};
+use crate::cpu::factor::factor;
 use crate::cpu::gram::ROUNDED_RUN;
 use crate::cpu::load::{Loader, Source};
-use crate::cpu::{passes, product, residual};
+use crate::cpu::{product, residual};
 use crate::data::{Dense, Sparse, with_lines};
 use crate::linalg::Cpu;
 use crate::pass::{
@@ -229,11 +230,7 @@ impl Operator for PreparedSparse<'_> {
                 let image = self.times(cx, reading, q)?;
                 Dense::from(image.view()).factor(cx, &Reading::plain(Precision::Double), None)
             }
-            None => passes::factor(
-                cx,
-                &Loader::new(cx, Source::Sparse(&self.matrix), &self.of_stored(reading))?,
-                q,
-            ),
+            None => factor(cx, &Loader::new(cx, Source::Sparse(&self.matrix), &self.of_stored(reading))?, q),
         }
     }
 
