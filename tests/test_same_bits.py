@@ -94,29 +94,31 @@ def test_transforms_and_row_measures(n, p, k, dtype, layout):
 
 @pytest.mark.parametrize(("shape", "k"), [((700, 300), None), ((200, 2_001), None), ((3_001, 400), 6)])
 def test_svd_ridge_and_truncated_svd(shape, k):
-    X, y = data(*shape), data(shape[0], 2)
+    X, y = data(*shape), data(shape[0], 1)[:, 0]
 
     def compute(n_jobs):
         settings = {"n_jobs": n_jobs, "device": "cpu"}
-        ridge = sp.ridge(X, y, 0.5, **settings)
-        return *sp.svd(X, k, **settings), *ridge, *fitted(sp.TruncatedSVD(5, **settings), X)
+        ridge = sp.ridge(X, y, 0.5, n_jobs=n_jobs)
+        return *sp.svd(X, k, **settings), ridge, *fitted(sp.TruncatedSVD(5, **settings), X)
 
     assert_same_bits(compute)
 
 
 @pytest.mark.parametrize("p", [40, 370])
 def test_batches_and_files(p, tmp_path):
+    h5py = pytest.importorskip("h5py")
     X = data(6_001, p, "float32")
-    np.save(tmp_path / "X.npy", X)
 
     def compute(n_jobs):
         model = sp.IncrementalPCA(4, n_jobs=n_jobs, device="cpu")
         for batch in np.array_split(X, 3):
             model.partial_fit(batch)
         from_file = sp.PCA(4, n_jobs=n_jobs, device="cpu")
-        return model.components_, model.transform(X), *fitted(from_file, tmp_path / "X.npy")
+        return model.components_, model.transform(X), *fitted(from_file, file["X"])
 
-    assert_same_bits(compute)
+    with h5py.File(tmp_path / "X.h5", "w") as file:
+        file["X"] = X
+        assert_same_bits(compute)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2, 64])
