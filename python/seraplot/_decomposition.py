@@ -17,6 +17,7 @@ from ._types import Array, Call, Matrix, T, quiet_call
 from ._warnings import warn
 
 if TYPE_CHECKING:
+    from ._report import Report
     from ._summary import Summary
 
 
@@ -73,6 +74,21 @@ class Decomposition(Estimator, ABC):
         if data.names is not None and set(data.names) == set(ours := self.get_feature_names_out().tolist()):
             _columns.check_labels(data.names, ours)
         return self._map_rows(_native.project, data, fitted, True)
+
+    @property
+    def report_(self) -> "Report":
+        """How the fit went: its `steps`, its `passes` over X, and a bound on the relative `error`.
+
+        >>> import seraplot as sp
+        >>> report = sp.PCA(1).fit([[2, 1], [4, 2], [6, 4]]).report_
+        >>> report.steps, report.passes, report.error < 1e-7
+        (('gram float64',), 1, True)
+        """
+        from ._report import Report
+
+        if (stored := self._fitted().get("_report")) is None:
+            raise AttributeError("this model has no report_: it was not fitted by seraplot 0.3 or later")
+        return Report(tuple(stored["steps"]), stored["passes"], stored["error"])
 
     def summary(self, top: int = 3) -> "Summary":
         """A table of each component's variance, share, cumulative share and `top` features by weight.

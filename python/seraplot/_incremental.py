@@ -17,6 +17,7 @@ from ._warnings import warn_of_overflow
 # The attributes that need the eigenproblem, which is solved when one of them is read.
 SOLVED = (
     "_exact_mean",
+    "_report",
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",
@@ -66,9 +67,10 @@ class IncrementalPCA(ProbabilisticPCA):
     ----------
     n_components, whiten, scale, device, n_jobs, verbose
         As for `PCA`.
-    svd_solver : {"covariance", "full"}
-        "covariance" is right to float64 rounding of the largest variance. "full" keeps the factor R of a QR
-        decomposition, which is slower, and resolves the smallest components of ill-conditioned data.
+    svd_solver : {"auto", "covariance", "full"}
+        What is kept of the rows. "auto" keeps the promise of `PCA`: moments for each batch where they are
+        enough, and else the factor R of a QR decomposition. "full" always keeps R, which is slower.
+        "covariance" always keeps moments, which lose the smallest components of nearly dependent columns.
     batch_size : int or None
         Rows read at a time from a file, rounded up to whole chunks. It changes the result only by rounding.
 
@@ -92,7 +94,7 @@ class IncrementalPCA(ProbabilisticPCA):
         n_components: float | str | None = 2,
         whiten: bool = False,
         *,
-        svd_solver: str = "covariance",
+        svd_solver: str = "auto",
         scale: bool = False,
         batch_size: int | None = None,
         device: str = "auto",
@@ -246,7 +248,7 @@ class IncrementalPCA(ProbabilisticPCA):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if plain := state.get("_stream"):
-            self._stream = _Stream(_native.Accumulator.restore(**plain["rows"]), plain["last"])
+            self._stream = _Stream(_native.Accumulator.restore(plain["rows"]), plain["last"])
 
 
 def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:

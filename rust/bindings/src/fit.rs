@@ -5,7 +5,7 @@ use numpy::ndarray::{Array1, Array2};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Context, Operator, Options, Pca, PcaParams, Precision, Rank, Svd, TruncatedSvd};
+use seraplot::{Context, Operator, Options, Pca, PcaParams, Precision, Rank, Report, Svd, TruncatedSvd};
 
 use crate::arrays::{export, export_finite, vector};
 use crate::call::Call;
@@ -33,12 +33,18 @@ fn attributes<'py>(
     precision: Precision,
     components: Array2<f64>,
     [singular_values, variance, ratio]: [Array1<f64>; 3],
-    solver: seraplot::Solver,
+    report: Report,
 ) -> PyResult<Bound<'py, PyDict>> {
     let fitted = PyDict::new(py);
     fitted.set_item(intern!(py, "n_components_"), components.nrows())?;
     fitted.set_item(intern!(py, "n_features_in_"), components.ncols())?;
-    fitted.set_item(intern!(py, "solver_"), solver.name())?;
+    fitted.set_item(intern!(py, "solver_"), report.solver.name())?;
+    // Plain values, so that a model pickles without our classes.
+    let evidence = PyDict::new(py);
+    evidence.set_item(intern!(py, "steps"), report.steps)?;
+    evidence.set_item(intern!(py, "passes"), report.passes)?;
+    evidence.set_item(intern!(py, "error"), report.error)?;
+    fitted.set_item(intern!(py, "_report"), evidence)?;
     fitted.set_item(intern!(py, "components_"), export(py, components, precision)?)?;
     fitted.set_item(
         intern!(py, "singular_values_"),
@@ -52,7 +58,7 @@ fn attributes<'py>(
 pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bound<PyDict>> {
     let exact_mean = exact_mean_attribute(py, pca.exact_mean(precision))?;
     let vectors = [pca.singular_values, pca.explained_variance, pca.explained_variance_ratio];
-    let fitted = attributes(py, precision, pca.components, vectors, pca.solver)?;
+    let fitted = attributes(py, precision, pca.components, vectors, pca.report)?;
     let scale = pca.scale.unwrap_or_else(|| Array1::ones(pca.mean.len()));
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
     fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
@@ -115,7 +121,7 @@ pub fn fit_truncated_svd<'py>(
     let py = n_components.py();
     let (svd, precision) = run(py, &x, &call, FitTruncatedSvd(rank(n_components)?, settings.options()?))?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];
-    attributes(py, precision, svd.components, vectors, svd.solver)
+    attributes(py, precision, svd.components, vectors, svd.report)
 }
 
 struct Decompose(Option<usize>, Options);

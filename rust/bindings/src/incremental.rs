@@ -2,22 +2,16 @@
 
 use std::sync::Mutex;
 
-use numpy::IntoPyArray;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{
-    Centre, Context, Element, Moments, Noise, Operator, PcaParams, Precision, Scatter, Solver, Summary,
-};
+use seraplot::{Context, Operator, PcaParams, Precision, Solver};
 
-use crate::arrays::owned;
 use crate::call::{Call, exception};
 use crate::fit::pca_attributes;
 use crate::input::{Held, Input, Job};
 use crate::params::{flag, rank, solver};
-
-/// The types of stored values, which the exported state names by their size in bytes.
-const ROUNDED: [Element; 3] = [Element::F16, Element::F32, Element::F64];
+use crate::stream_state;
 
 /// Its lock is only taken without the GIL, because whoever holds it may be waiting for the GIL.
 #[pyclass(frozen, module = "seraplot._native")]
@@ -36,7 +30,7 @@ fn params(n_components: &Bound<PyAny>, scale: &Bound<PyAny>) -> PyResult<PcaPara
 }
 
 /// The error for an unknown name lists only the solvers that a stream has.
-fn stream_solver(name: &Bound<PyAny>) -> PyResult<Solver> {
+pub fn stream_solver(name: &Bound<PyAny>) -> PyResult<Solver> {
     solver("svd_solver", name).map(|(solver, _)| solver).map_err(|error| {
         name.extract().map_or(error, |name| exception(seraplot::Accumulator::unsuited(name)))
     })
@@ -115,65 +109,17 @@ impl Accumulator {
         py.detach(|| self.with(|state| state.shape().into()))
     }
 
-    /// The arguments of `restore`, as plain data. Pickles hold it, so its form is fixed.
+    /// The state as plain data, for `restore`.
     fn export<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let state = py.detach(|| self.with(|state| state.clone()));
-        let summary = state.summary.map(|Summary { moments, factor, spread }| {
-            let Moments { rows, centre, scatter, .. } = moments;
-            let scatter = match scatter {
-                Scatter::Diagonal(squares) => squares.into_dyn(),
-                Scatter::Full(matrix) => matrix.into_dyn(),
-            };
-            (
-                (
-                    rows,
-                    centre.origin.into_pyarray(py),
-                    centre.offset.into_pyarray(py),
-                    scatter.into_pyarray(py),
-                ),
-                factor.map(|r| r.into_pyarray(py)),
-                spread.into_pyarray(py),
-            )
-        });
-        let plain = PyDict::new(py);
-        plain.set_item("svd_solver", state.solver.name())?;
-        plain.set_item("summary", summary)?;
-        plain.set_item("waiting", state.waiting.into_pyarray(py))?;
-        plain.set_item("float_bytes", state.element.size())?;
-        plain.set_item("all_single", state.all_single)?;
-        Ok(plain)
+        let copy = |state: &mut seraplot::Accumulator| {
+            seraplot::ensure_room(state.waiting.len() + 3 * state.shape()[1].pow(2)).map(|()| state.clone())
+        };
+        stream_state::write(py, py.detach(|| self.with(copy)).map_err(exception)?)
     }
 
-    /// The reverse of `export`.
+    /// The reverse of `export`. It refuses a damaged state.
     #[staticmethod]
-    fn restore<'py>(
-        svd_solver: &Bound<PyAny>,
-        summary: Option<(Bound<'py, PyAny>, Option<Bound<'py, PyAny>>, Bound<'py, PyAny>)>,
-        waiting: &Bound<PyAny>,
-        float_bytes: usize,
-        all_single: bool,
-    ) -> PyResult<Self> {
-        let damaged = || PyValueError::new_err("this is not the state of an IncrementalPCA");
-        let summary = summary.map(|(moments, factor, spread)| {
-            let (rows, origin, offset, scatter): (usize, Bound<PyAny>, Bound<PyAny>, Bound<PyAny>) =
-                moments.extract()?;
-            let centre =
-                Centre { origin: owned("the origin", &origin)?, offset: owned("the offset", &offset)? };
-            let scatter = match factor {
-                Some(_) => Scatter::Diagonal(owned("the scatter", &scatter)?),
-                None => Scatter::Full(owned("the scatter", &scatter)?),
-            };
-            let moments = Moments { rows, centre, scatter, noise: Noise::default() };
-            let factor = factor.map(|r| owned("the factor", &r)).transpose()?;
-            PyResult::Ok(Summary { moments, factor, spread: owned("the spread", &spread)? })
-        });
-        let state = seraplot::Accumulator {
-            solver: stream_solver(svd_solver)?,
-            summary: summary.transpose()?,
-            waiting: owned("the waiting rows", waiting)?,
-            element: ROUNDED.into_iter().find(|element| element.size() == float_bytes).ok_or_else(damaged)?,
-            all_single,
-        };
-        Ok(Self(state.into()))
+    fn restore(state: &Bound<PyAny>) -> PyResult<Self> {
+        stream_state::read(state).map(|state| Self(state.into()))
     }
 }

@@ -14,6 +14,7 @@ mod input;
 mod model;
 mod params;
 mod passes;
+mod stream_state;
 mod threads;
 
 use pyo3::prelude::*;

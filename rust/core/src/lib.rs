@@ -46,4 +46,4 @@ pub use pass::{
     Affine, Block, BlockSource, Centre, Centring, Costs, Dither, Facts, Gram, Moments, Noise, Operator,
     Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks, Scatter, Support, Transform,
 };
-pub use solver::{Options, Solver, flip_signs};
+pub use solver::{Options, Report, Solver, flip_signs};

@@ -1,6 +1,6 @@
 //! Joining and parting blocks of vectors on the host.
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, ArrayView2, s};
 
 use super::{add_product, copy};
 use crate::base::{Context, Result, zeros};
@@ -23,12 +23,22 @@ pub fn side_by_side(
     Ok(joined)
 }
 
-/// A Newton step that turns two sets of vectors apart. `leak` is how much of each large one is in each small one.
-pub fn turn_apart(
+/// A row-major copy of these columns.
+pub fn select_columns(matrix: ArrayView2<f64>, columns: &[usize]) -> Result<Array2<f64>> {
+    let mut selected = zeros(matrix.nrows(), columns.len())?;
+    for (mut selected, row) in selected.rows_mut().into_iter().zip(matrix.rows()) {
+        selected.iter_mut().zip(columns).for_each(|(cell, &j)| *cell = row[j]);
+    }
+    Ok(selected)
+}
+
+/// A Newton step towards invariant subspaces: `W ← W - V L` and `V ← V + W Lᵀ`, where L holds the share of each
+/// large vector of V in each small vector of W. It is a rotation up to `L²`.
+pub fn decouple(
     cx: &Context,
     [large, small]: [Array2<f64>; 2],
     leak: &Array2<f64>,
 ) -> Result<[Array2<f64>; 2]> {
-    let cleaned = add_product(cx, copy(small.view())?, large.view(), (-leak).view())?;
+    let cleaned = add_product(cx, copy(small.view())?, large.view(), (-copy(leak.view())?).view())?;
     Ok([add_product(cx, large, small.view(), leak.t())?, cleaned])
 }

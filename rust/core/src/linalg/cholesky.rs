@@ -11,7 +11,7 @@ use crate::base::{Context, Result, chunks};
 use crate::kernel::simd::{Real, axpy, kernel};
 
 /// A column that keeps less than this share of its squared norm is not used on others in this round.
-const DEFER_BELOW: f64 = 1e-4;
+pub const DEFER_BELOW: f64 = 1e-4;
 
 /// The factor R from `RᵀR`, if its columns are independent enough for R's singular values to keep 12 digits.
 pub fn factor_from_gram(cx: &Context, mut gram: Array2<f64>) -> Result<Option<Array2<f64>>> {

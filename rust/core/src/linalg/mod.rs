@@ -13,8 +13,8 @@ mod random;
 mod svd;
 
 pub use backend::{Backend, Cpu};
-pub(crate) use blocks::{side_by_side, turn_apart};
-pub(crate) use cholesky::factor_from_gram;
+pub(crate) use blocks::{decouple, select_columns, side_by_side};
+pub(crate) use cholesky::{DEFER_BELOW, factor_from_gram};
 pub use cholesky::{cholesky, invert_triangle};
 pub(crate) use copies::{converted, copy, mirror_lower, pack};
 pub(crate) use eigh::eigh;

@@ -1,21 +1,32 @@
-//! The SVD of a triangular host matrix.
+//! The SVD of a square host matrix R.
 //!
-//! LAPACK's runs on one thread and cannot be interrupted, so a large matrix is peeled instead: the eigensolver
-//! finds the values within a safe range of the largest, and the rest is solved again on its own scale.
+//! LAPACK's errs by `eps s₁`, runs on one thread and cannot be interrupted. So a large or graded matrix is *peeled*
+//! instead. With B = R and V = I to start, each round
+//!
+//! 1. solves `BᵀB = W Λ Wᵀ`, and sets `B ← B W`, `V ← V W`;
+//! 2. sets aside the layer of columns whose eigenvalues are within a safe range of the largest;
+//! 3. takes what rounding left of that layer out of the other columns, by one Newton step.
+//!
+//! `B = R V` holds throughout, and ends with orthogonal columns, whose norms are the singular values. As in
+//! one-sided Jacobi, each column only gets errors relative to its own norm.
 
-use std::slice::from_ref;
-
-use ndarray::{Array1, Array2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView2, s};
 use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
-use super::{Backend, Cpu, Eigen, Keep, Random, eigh, orthonormalize, side_by_side, turn_apart};
-use crate::base::{Context, Error, Result};
+use super::{
+    Cpu, Eigen, Keep, Random, cross_product, decouple, eigh, matmul, orthonormalize, select_columns,
+    side_by_side,
+};
+use crate::base::{Context, Error, Result, zeros};
 
-/// The largest order that LAPACK solves whole, in about half a second.
+/// The largest dimension that LAPACK solves whole, in about half a second.
 const WHOLE: usize = 1200;
-/// The range of squared values in one layer. Its images are then orthogonal to 1e-12.
+/// The range of eigenvalues in one layer. Its columns are then orthogonal to `1e4 eps`.
 const LAYER: f64 = 1e4;
+/// A column with less than this share of the largest squared norm sits a round out, or the eigensolver would mix
+/// it with far larger ones. Its angle to the layer is then below `√(1e4 · 1e-20)`, so the Newton step is exact.
+const SITS_OUT: f64 = 1e-20;
 
 /// `u diag(s) vt`, with s descending.
 pub struct Svd {
@@ -24,20 +35,24 @@ pub struct Svd {
     pub vt: Array2<f64>,
 }
 
-pub fn svd(cx: &Context, matrix: Array2<f64>) -> Result<Svd> {
-    if suits_lapack(&matrix) { whole(matrix) } else { peel(cx, matrix)?.into_svd(cx) }
+/// See [`squared_svd`] for `graded`.
+pub fn svd(cx: &Context, factor: Array2<f64>, graded: bool) -> Result<Svd> {
+    if !graded && suits_lapack(&factor) { whole(factor) } else { peel(cx, factor)?.into_svd(cx) }
 }
 
-/// The squared singular values and the right vectors.
-pub fn squared_svd(cx: &Context, matrix: Array2<f64>) -> Result<Eigen> {
-    if suits_lapack(&matrix) {
-        return whole(matrix)
+/// The squared singular values and the right vectors of a triangular matrix. With `graded` their errors are
+/// relative to the norm of each column, and not to the largest singular value.
+pub fn squared_svd(cx: &Context, factor: Array2<f64>, graded: bool) -> Result<Eigen> {
+    if !graded && suits_lapack(&factor) {
+        return whole(factor)
             .map(|Svd { s, vt, .. }| Eigen { values: s.pow2(), vectors: vt.reversed_axes() });
     }
-    peel(cx, matrix).map(|Peeled { vectors, squares, .. }| Eigen { values: squares, vectors })
+    peel(cx, factor)
+        .map(|Columns { vectors, images }| Eigen { values: column_squares(images.view()), vectors })
 }
 
-/// One layer is quicker than LAPACK, and many are slower. A factor's values span at least as much as its diagonal.
+/// One layer is quicker than LAPACK, and many are slower. A factor's singular values span at least as much as its
+/// diagonal.
 fn suits_lapack(factor: &Array2<f64>) -> bool {
     let squares = factor.diag().pow2();
     let least = squares.fold(f64::INFINITY, |least, &square| square.min(least));
@@ -56,59 +71,84 @@ fn whole(matrix: Array2<f64>) -> Result<Svd> {
     }
 }
 
-/// The right vectors, the matrix times them, and the squared norms of those images, descending.
-struct Peeled {
+fn column_squares(matrix: ArrayView2<f64>) -> Array1<f64> {
+    let mut squares = Array1::zeros(matrix.ncols());
+    matrix.rows().into_iter().for_each(|row| squares.zip_mut_with(&row, |sum, x| *sum += x * x));
+    squares
+}
+
+/// Some columns of V, and the same of B.
+struct Columns {
     vectors: Array2<f64>,
     images: Array2<f64>,
-    squares: Array1<f64>,
 }
 
-impl Peeled {
+impl Columns {
+    fn map(&self, change: impl Fn(ArrayView2<f64>) -> Result<Array2<f64>>) -> Result<Self> {
+        Ok(Self { vectors: change(self.vectors.view())?, images: change(self.images.view())? })
+    }
+
+    fn select(&self, columns: &[usize]) -> Result<Self> {
+        self.map(|matrix| select_columns(matrix, columns))
+    }
+
+    fn joined(parts: Vec<Self>, height: usize) -> Result<Self> {
+        let (vectors, images): (Vec<_>, Vec<_>) =
+            parts.into_iter().map(|part| (Ok(part.vectors), Ok(part.images))).unzip();
+        Ok(Self { vectors: side_by_side(height, vectors)?, images: side_by_side(height, images)? })
+    }
+
     fn into_svd(self, cx: &Context) -> Result<Svd> {
-        let (mut u, _, r) =
-            orthonormalize(cx, &Cpu, &[], self.images, self.squares.len(), &mut Random::new(0))?;
+        let s = column_squares(self.images.view()).sqrt();
+        let (mut u, _, r) = orthonormalize(cx, &Cpu, &[], self.images, s.len(), &mut Random::new(0))?;
         u *= &r.diag().signum();
-        Ok(Svd { u, s: self.squares.sqrt(), vt: self.vectors.reversed_axes() })
+        Ok(Svd { u, s, vt: self.vectors.reversed_axes() })
     }
 }
 
-fn peel(cx: &Context, matrix: Array2<f64>) -> Result<Peeled> {
-    let order = matrix.nrows();
-    // Each side is what is done, layer by layer, and what is left. The vectors start as the identity.
-    let (mut done, mut images, mut vectors, mut floor) = ([vec![], vec![]], matrix, None, None);
-    while images.ncols() > 0 {
-        let gram = Cpu.inner(cx, from_ref(&images), &images)?;
+/// V and B, by descending norm.
+fn peel(cx: &Context, matrix: Array2<f64>) -> Result<Columns> {
+    let dimension = matrix.nrows();
+    let mut left = Columns { vectors: zeros(dimension, dimension)?, images: matrix };
+    left.vectors.diag_mut().fill(1.0);
+    // Below the rounding of the smallest column there is nothing to tell apart.
+    let least = column_squares(left.images.view())
+        .into_iter()
+        .filter(|&square| square > 0.0)
+        .fold(f64::INFINITY, f64::min);
+    let floor = f64::EPSILON.powi(2) * least;
+    let mut layers = Vec::new();
+    loop {
+        let squares = column_squares(left.images.view());
+        let largest = squares.fold(0.0, |largest, &square| square.max(largest));
+        if largest <= floor {
+            layers.push(left);
+            break;
+        }
+        let (active, idle): (Vec<_>, Vec<_>) =
+            (0..squares.len()).partition(|&j| squares[j] >= SITS_OUT * largest);
+        let idle = left.select(&idle)?;
+        let active = if idle.images.is_empty() { left } else { left.select(&active)? };
+        let gram = cross_product(cx, active.images.view(), active.images.view())?;
         let Eigen { values, vectors: turn } = eigh(cx, gram.view(), Keep::Count(gram.nrows()))?;
-        // Below the rounding of the largest value there is nothing to tell apart.
-        let floor = *floor.get_or_insert(f64::EPSILON.powi(2) * values[0]);
-        let count =
-            values.iter().take_while(|&value| value * LAYER >= values[0] || values[0] <= floor).count();
-        let (mut layer, mut rest) = (Vec::new(), Vec::new());
-        for side in [Some(images), vectors] {
-            let [top, low] = [s![.., ..count], s![.., count..]].map(|part| match &side {
-                Some(side) => Cpu.combine(cx, None, from_ref(side), turn.slice(part)),
-                None => Cpu.upload(cx, turn.slice(part)),
-            });
-            layer.push(top?);
-            rest.push(low?);
-        }
-        // A Newton step takes out what rounding left of the layer in the much smaller rest.
-        let leak = Cpu.inner(cx, &layer[..1], &rest[0])? / values.slice(s![..count]).insert_axis(Axis(1));
-        let mut cleaned = Vec::new();
-        for ((top, low), done) in layer.into_iter().zip(rest).zip(&mut done) {
-            let [top, low] = turn_apart(cx, [top, low], &leak)?;
-            done.push(top);
-            cleaned.push(low);
-        }
-        (vectors, images) = (cleaned.pop(), cleaned.remove(0));
+        drop(gram);
+        let count = values.iter().take_while(|&value| value * LAYER >= values[0]).count();
+        let layer = active.map(|matrix| matmul(cx, matrix, turn.slice(s![.., ..count])))?;
+        let lower = active.map(|matrix| matmul(cx, matrix, turn.slice(s![.., count..])))?;
+        let rest = Columns::joined(vec![lower, idle], dimension)?;
+
+        let mut leak = cross_product(cx, layer.images.view(), rest.images.view())?;
+        leak.rows_mut().into_iter().zip(&values).for_each(|(mut row, &value)| row /= value);
+        let [layer_vectors, vectors] = decouple(cx, [layer.vectors, rest.vectors], &leak)?;
+        let [layer_images, images] = decouple(cx, [layer.images, rest.images], &leak)?;
+        layers.push(Columns { vectors: layer_vectors, images: layer_images });
+        left = Columns { vectors, images };
     }
-    let [images, vectors] = done.map(|layers| side_by_side(order, layers.into_iter().map(Ok)));
-    let (images, vectors) = (images?, vectors?);
-    let squares = images.rows().into_iter().fold(Array1::zeros(order), |sum, row| sum + row.pow2());
-    let mut slots = Vec::from_iter(0..order);
-    slots.sort_by(|&i, &j| f64::total_cmp(&squares[j], &squares[i]));
-    let sorted = |matrix: Array2<f64>| Array2::from_shape_fn(matrix.dim(), |(i, j)| matrix[[i, slots[j]]]);
-    Ok(Peeled { squares: squares.select(Axis(0), &slots), images: sorted(images), vectors: sorted(vectors) })
+    let all = Columns::joined(layers, dimension)?;
+    let squares = column_squares(all.images.view());
+    let mut descending = Vec::from_iter(0..dimension);
+    descending.sort_by(|&i, &j| f64::total_cmp(&squares[j], &squares[i]));
+    all.select(&descending)
 }
 
 #[cfg(test)]
@@ -143,5 +183,19 @@ mod tests {
                 assert!((vectors.t().dot(&vectors) - Array2::<f64>::eye(N)).iter().all(within(1e-13)));
             }
         }
+    }
+
+    /// The singular values of `Q D` are the entries of D, in whatever order its columns come.
+    #[test]
+    fn peeling_keeps_the_digits_of_tiny_columns() {
+        const N: usize = 60;
+        let (cx, random) = (&Context::default(), &mut Random::new(5));
+        let q = orthonormalize(cx, &Cpu, &[], random.block(N, N).unwrap(), N, random).unwrap().0;
+        let norm = |rank: usize| 0.3f64.powi(rank as i32);
+        let found = squared_svd(cx, q * Array1::from_shape_fn(N, |j| norm(7 * j % N)), true).unwrap().values;
+        assert!(
+            found.iter().enumerate().all(|(i, value)| (value.sqrt() / norm(i) - 1.0).abs() < 1e-13),
+            "{found}"
+        );
     }
 }

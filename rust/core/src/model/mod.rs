@@ -11,7 +11,7 @@ mod svd;
 mod truncated_svd;
 
 pub use fitted::{ExactMean, Model};
-pub use incremental::{Accumulator, Summary};
+pub use incremental::{Accumulator, CheckedGram, Substitution, Summary};
 pub use limits::ControlLimits;
 pub use pca::{Pca, PcaParams};
 pub use rank::Rank;

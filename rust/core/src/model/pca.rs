@@ -1,11 +1,11 @@
 //! Principal component analysis.
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result};
-use crate::pass::{Operator, Support};
-use crate::solver::{Decomposition, Goal, Options, Solver, decompose};
+use crate::pass::{Facts, Operator};
+use crate::solver::{Decomposition, Goal, Options, Report, decompose};
 
 /// What to fit.
 #[derive(Clone, Copy, Debug)]
@@ -21,12 +21,6 @@ pub struct PcaParams {
 impl Default for PcaParams {
     fn default() -> Self {
         Self { rank: Rank::Count(2), scale: false, options: Options::default() }
-    }
-}
-
-impl PcaParams {
-    pub(super) fn goal(&self, shape: [usize; 2]) -> Result<Goal> {
-        Ok(Goal { centre: true, standardize: self.scale, want: self.rank.want(shape, true)? })
     }
 }
 
@@ -51,49 +45,34 @@ pub struct Pca {
     pub noise_variance: f64,
     /// The number of rows.
     pub samples: usize,
-    /// The solver that ran.
-    pub solver: Solver,
+    /// How the fit went.
+    pub report: Report,
 }
 
 impl Pca {
     /// Fits the rows of an operator.
     pub fn fit(cx: &Context, op: &impl Operator, params: &PcaParams) -> Result<Self> {
-        let found = decompose(cx, op, params.goal(whole_shape(op))?, &params.options)?;
-        let reading = found.survey.reading.in_double();
-        Self::from_decomposition(found, params.rank, op.facts().support, |axes| {
-            op.residual(cx, &reading, axes)
-        })
-    }
-
-    /// `residual` measures what some axes leave of the data, where the solver could not tell.
-    pub(super) fn from_decomposition(
-        Decomposition { survey, spectrum, discarded, solver }: Decomposition,
-        rank: Rank,
-        support: Option<Support>,
-        residual: impl FnOnce(ArrayView2<f64>) -> Result<f64>,
-    ) -> Result<Self> {
-        let (n, p) = (survey.moments.rows, support.map_or(spectrum.axes.ncols(), |support| support.width));
-        let (values, total, degrees) = (spectrum.singular.pow2(), survey.scatter(), (n - 1).max(1) as f64);
+        let Facts { element, support, .. } = op.facts();
+        let [n, p] = whole_shape(op);
+        params.rank.check([n, p], true)?;
+        let goal = Goal {
+            centre: true,
+            standardize: params.scale,
+            want: params.rank.want([n, p], element.precision()),
+        };
+        let Decomposition { survey, spectrum, discarded, report, .. } =
+            decompose(cx, op, goal, &params.options)?;
+        let values = spectrum.singular.pow2();
+        let total = survey.scatter();
+        let degrees = survey.moments.degrees_of_freedom();
         let ratios = values.mapv(|value| if total > 0.0 { (value / total).min(1.0) } else { 0.0 });
-        let k = rank.resolve(ratios.view(), n);
+        let k = params.rank.resolve(ratios.view(), n, element.precision());
         let axes = spectrum.axes.slice_move(s![..k, ..]);
-
-        let mut rest = 0.0;
-        // n centred rows span at most n - 1 dimensions.
-        if k < axes.ncols().min(n - 1) {
-            rest = discarded
-                .map_or_else(|| residual(axes.view()), |rest| Ok(rest + values.slice(s![k..]).sum()))?;
-            let covered =
-                || axes.rows().into_iter().fold(Array1::zeros(axes.ncols()), |sum, axis| sum + axis.pow2());
-            if survey.is_null_rest(rest.max(0.0), covered, values.first().map_or(0.0, |value| value.sqrt())) {
-                rest = 0.0;
-            }
-        }
+        let rest = discarded + values.slice(s![k..]).sum();
         let singular_values = spectrum.singular.slice_move(s![..k]) * survey.unit;
         let spread_row = |row: Array1<f64>, fill| {
             Ok(spread(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
-        let scale = survey.reading.scale.as_ref().filter(|_| survey.goal.standardize);
         Ok(Self {
             explained_variance: (&singular_values / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
@@ -101,10 +80,13 @@ impl Pca {
             components: spread(support, axes, 0.0)?,
             mean: spread_row(survey.mean(), 0.0)?,
             mean_remainder: spread_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
-            scale: scale.map(|scale| -> Result<_> { spread_row(scale.recip(), 1.0) }).transpose()?,
+            scale: survey
+                .divisors()
+                .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
+                .transpose()?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
             samples: n,
-            solver,
+            report,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::{LN_2, PI, TAU};
 use ndarray::{ArrayView1, s};
 use statrs::function::gamma::ln_gamma;
 
-use crate::base::{Result, require};
+use crate::base::{Precision, Result, require};
 use crate::linalg::Keep;
 use crate::solver::Want;
 
@@ -23,8 +23,16 @@ pub enum Rank {
 }
 
 impl Rank {
-    /// What the solver must find in data of this shape. Only PCA may ask for a noise model.
-    pub(super) fn want(self, [n, p]: [usize; 2], models_noise: bool) -> Result<Want> {
+    /// What the solver must find in data of this shape, for a model of this precision.
+    pub(super) fn want(self, shape: [usize; 2], precision: Precision) -> Want {
+        match self {
+            Self::Fraction(share) => Want::Fraction(beyond_ties(share, precision)),
+            _ => Want::Count(self.at_most(shape)),
+        }
+    }
+
+    /// Refuses what data of this shape cannot give. Only PCA may ask for a noise model.
+    pub(super) fn check(self, [n, p]: [usize; 2], models_noise: bool) -> Result<()> {
         for (len, what) in [(n, "sample"), (p, "feature")] {
             require!(
                 len > 0,
@@ -46,7 +54,6 @@ impl Rank {
                     0.0 < share && share < 1.0,
                     "n_components={share:?} is a fraction, which must lie strictly between 0 and 1{hint}"
                 );
-                return Ok(Want::Fraction(share));
             }
             Self::Mle => {
                 require!(models_noise, "n_components='mle' is for PCA only");
@@ -54,7 +61,7 @@ impl Rank {
             }
             Self::All => {}
         }
-        Ok(Want::Count(self.at_most([n, p])))
+        Ok(())
     }
 
     /// How many axes the solver is asked for, at most, or 1 if the spectrum decides.
@@ -67,17 +74,24 @@ impl Rank {
     }
 
     /// How many of the components that were found to keep, given their shares of the variance of n rows.
-    pub(super) fn resolve(self, shares: ArrayView1<f64>, n: usize) -> usize {
+    pub(super) fn resolve(self, shares: ArrayView1<f64>, n: usize, precision: Precision) -> usize {
         match self {
             Self::Fraction(share) => {
                 let real = || shares.iter().rposition(|&share| share > 0.0).map_or(1, |last| last + 1);
-                Keep::Energy(share).among(shares).unwrap_or_else(real)
+                Keep::Energy(beyond_ties(share, precision)).among(shares).unwrap_or_else(real)
             }
             // Centring alone makes the last of n values null.
             Self::Mle => most_probable(shares.slice(s![..shares.len().min(n.max(2) - 1)]), n as f64),
             Self::Count(_) | Self::All => shares.len(),
         }
     }
+}
+
+/// A share just above this one. A sum of ratios that equals the share to within their rounding then does not exceed
+/// it, whichever way it was rounded and whichever route found it.
+fn beyond_ties(share: f64, precision: Precision) -> f64 {
+    let rest = 1.0 - share;
+    share + (16.0 * precision.epsilon() + 1e-3 * precision.promise() * rest).min(rest / 4.0)
 }
 
 /// The rank that maximises Laplace's approximation of the evidence, for all descending eigenvalues.

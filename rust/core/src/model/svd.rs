@@ -3,9 +3,9 @@
 use ndarray::{Array1, Array2, ArrayView1, Axis, s};
 
 use super::{Rank, spread, whole_shape};
-use crate::base::{Context, Result, require};
+use crate::base::{Context, Result, require, zeros};
 use crate::linalg;
-use crate::linalg::{Backend, Cpu};
+use crate::linalg::{copy, cross_product, matmul};
 use crate::pass::Operator;
 use crate::solver::{Decomposition, Goal, Options, Spectrum, decompose, other_side};
 
@@ -29,12 +29,11 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
     if let Some(k) = k.filter(|_| most > 0) {
         require!((1..=most).contains(&k), "k={k} must be between 1 and {most}, the shorter side of X");
     }
-    let goal = Goal {
-        centre: false,
-        standardize: false,
-        want: k.map_or(Rank::All, Rank::Count).want(shape, false)?,
-    };
-    let Decomposition { survey, mut spectrum, .. } = decompose(cx, op, goal, options)?;
+    let rank = k.map_or(Rank::All, Rank::Count);
+    rank.check(shape, false)?;
+    let goal =
+        Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
+    let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, options)?;
     let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
     let limit = SLACK * op.facts().element.precision().epsilon().max(1e-15) * spectrum.singular[0];
     let is_off = |&((i, j), cell): &((usize, usize), &f64)| {
@@ -43,13 +42,13 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
     if let Some(((first, _), _)) = r.indexed_iter().find(is_off) {
         // The Gram matrix loses most in the small values. Turning both sides within the span of those that
         // are off makes the product exact.
-        let turn = linalg::svd(cx, Cpu.upload(cx, r.slice(s![first.., first..]))?)?;
-        let left = Cpu.combine(cx, None, &[Cpu.upload(cx, u.slice(s![.., first..]))?], turn.u.view())?;
-        let right = Cpu.combine(cx, None, &[turn.vt], spectrum.axes.slice(s![first.., ..]))?;
+        let turn = linalg::svd(cx, copy(r.slice(s![first.., first..]))?, is_graded)?;
+        let left = matmul(cx, u.slice(s![.., first..]), turn.u.view())?;
+        let right = matmul(cx, turn.vt.view(), spectrum.axes.slice(s![first.., ..]))?;
         u.slice_mut(s![.., first..]).assign(&left);
         spectrum.axes.slice_mut(s![first.., ..]).assign(&right);
         spectrum.singular.slice_mut(s![first..]).assign(&turn.s);
-        spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey)?;
+        spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey, is_graded)?;
     }
     Ok(Svd { u, s: spectrum.singular * survey.unit, vt: spread(op.facts().support, spectrum.axes, 0.0)? })
 }
@@ -75,8 +74,10 @@ pub fn ridge(
         require!((0.0..f64::INFINITY).contains(alpha), "alphas must be finite and at least 0, not {alpha}");
     }
     let Svd { u, s, vt } = svd(cx, op, None, &Options::default())?;
-    let along = Cpu.inner(cx, &[u], &y.to_owned().insert_axis(Axis(1)))?;
+    let along = cross_product(cx, u.view(), y.insert_axis(Axis(1)))?;
     let filter =
         |(i, j): (usize, usize)| if s[i] > 0.0 { along[[i, 0]] / (s[i] + alphas[j] / s[i]) } else { 0.0 };
-    Cpu.inner(cx, &[vt], &Array2::from_shape_fn((s.len(), alphas.len()), filter))
+    let mut filtered = zeros(s.len(), alphas.len())?;
+    filtered.indexed_iter_mut().for_each(|(place, cell)| *cell = filter(place));
+    cross_product(cx, vt.view(), filtered.view())
 }

@@ -4,9 +4,9 @@ use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result};
-use crate::linalg::{Backend, Cpu};
+use crate::linalg::{Backend, cross_product, select_columns};
 use crate::pass::{Centring, Operator, Scatter};
-use crate::solver::{Decomposition, Goal, Options, Solver, Want, decompose};
+use crate::solver::{Decomposition, Goal, Options, Report, Want, decompose};
 
 /// A variance below this share of its column's mean square has lost too much to the subtraction.
 const CANCELLATION: f64 = 0.1;
@@ -22,34 +22,42 @@ pub struct TruncatedSvd {
     pub explained_variance: Array1<f64>,
     /// Over the total variance of all columns.
     pub explained_variance_ratio: Array1<f64>,
-    /// The solver that ran.
-    pub solver: Solver,
+    /// How the fit went.
+    pub report: Report,
 }
 
 impl TruncatedSvd {
     /// Fits the rows of an operator.
     pub fn fit(cx: &Context, op: &impl Operator, rank: Rank, options: &Options) -> Result<Self> {
-        let mut want = rank.want(whole_shape(op), false)?;
-        let (Decomposition { survey, spectrum, solver, .. }, scatters, ratios) = loop {
-            let found = decompose(cx, op, Goal { centre: false, standardize: false, want }, options)?;
-            let (scatters, total) = (score_scatters(cx, op, &found)?, found.survey.scatter());
+        rank.check(whole_shape(op), false)?;
+        let precision = op.facts().element.precision();
+        let mut want = rank.want(whole_shape(op), precision);
+        let mut earlier: Option<Report> = None;
+        let (Decomposition { survey, spectrum, report, .. }, scatters, ratios) = loop {
+            let mut found = decompose(cx, op, Goal { centre: false, standardize: false, want }, options)?;
+            if let Some(earlier) = earlier {
+                found.report.follow(earlier);
+            }
+            let scatters = score_scatters(cx, op, &mut found)?;
+            let total = found.survey.scatter();
             let ratios = scatters.mapv(|scatter| if total > 0.0 { (scatter / total).min(1.0) } else { 0.0 });
             // Beside a huge mean the variance is lost in the sum of the values, so a solver can stop short.
             let (count, most) = (ratios.len(), op.facts().shape[0].min(op.facts().shape[1]));
-            let short = matches!(rank, Rank::Fraction(share) if total > 0.0 && ratios.sum() <= share);
+            let short = matches!(rank.want(whole_shape(op), precision), Want::Fraction(share) if total > 0.0 && ratios.sum() <= share);
             if !(short && count < most && found.spectrum.singular[count - 1] > 0.0) {
                 break (found, scatters, ratios);
             }
+            earlier = Some(found.report);
             want = Want::Count((2 * count + 8).min(most));
         };
         let n = survey.moments.rows;
-        let k = rank.resolve(ratios.view(), n);
+        let k = rank.resolve(ratios.view(), n, precision);
         Ok(Self {
             components: spread(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
             singular_values: spectrum.singular.slice_move(s![..k]) * survey.unit,
             explained_variance: scatters.slice_move(s![..k]) / n as f64 * survey.unit * survey.unit,
             explained_variance_ratio: ratios.slice_move(s![..k]),
-            solver,
+            report,
         })
     }
 }
@@ -58,17 +66,19 @@ impl TruncatedSvd {
 fn score_scatters<O: Operator>(
     cx: &Context,
     op: &O,
-    Decomposition { survey, spectrum, .. }: &Decomposition,
+    Decomposition { survey, spectrum, report, .. }: &mut Decomposition,
 ) -> Result<Array1<f64>> {
     let values = spectrum.singular.pow2();
     let mut scatters = &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.rows as f64;
     let doubtful: Vec<_> =
         (0..values.len()).filter(|&i| values[i] > 0.0 && scatters[i] < CANCELLATION * values[i]).collect();
     if !doubtful.is_empty() {
-        let axes = Cpu.upload(cx, spectrum.axes.select(Axis(0), &doubtful).t())?;
+        let axes = select_columns(spectrum.axes.t(), &doubtful)?;
         let image = if let Scatter::Full(scatter) = &survey.moments.scatter {
-            Cpu.inner(cx, std::slice::from_ref(scatter), &axes)?
+            cross_product(cx, scatter.view(), axes.view())?
         } else {
+            report.steps.push("variances");
+            report.passes += 1;
             let centred = survey.reading.centred(Centring::Explicit(survey.moments.centre.clone()));
             op.backend().download(op.normal(cx, &centred, &op.backend().upload(cx, axes.view())?)?)?
         };

@@ -1,18 +1,24 @@
-//! The SVD of the triangular factor of A. It never squares the condition number.
+//! The SVD of the triangular factor R of `A = Q R`. It never squares the condition number.
 
-use ndarray::Array2;
+use ndarray::{Array1, Zip};
 
-use super::{Problem, Solution, Solver};
-use crate::base::{Context, Result};
-use crate::linalg::{Eigen, Keep, squared_svd};
-use crate::pass::Operator;
+use super::Solver;
+use super::bounds::{squared_error, svd_error, weighted_squares};
+use super::problem::{Problem, Solution};
+use crate::base::Result;
+use crate::linalg::{Backend, squared_svd};
 
-pub fn solve<O: Operator>(problem: &Problem<O>) -> Result<Solution> {
-    solve_factor(problem.cx, problem.op.factor(problem.cx, &problem.reading.in_double(), None)?, problem.keep)
-}
-
-/// The solution from a square matrix R with `RᵀR = AᵀA`.
-pub fn solve_factor(cx: &Context, r: Array2<f64>, keep: Keep) -> Result<Solution> {
-    let Eigen { values, vectors } = squared_svd(cx, r)?;
-    Ok(Solution::leading(values, vectors, keep, Solver::Full))
+pub fn solve<B: Backend>(problem: &Problem<B>) -> Result<Solution> {
+    let Problem { cx, plan, survey, .. } = problem;
+    let r = problem.pass().factor(cx, &problem.reading.in_double(), None)?;
+    let pairs = squared_svd(cx, r, plan.is_graded)?;
+    let relative_to = match plan.is_graded {
+        true => weighted_squares(pairs.vectors.view(), survey.null.column_squares()) + &pairs.values,
+        false => Array1::from_elem(plan.dimension, pairs.values[0]),
+    };
+    let share = svd_error(plan.rows, plan.dimension);
+    let errors = Zip::from(&pairs.values)
+        .and(&relative_to)
+        .map_collect(|&value, square| squared_error(value, share * square.sqrt()));
+    Ok(Solution::leading(pairs, errors, problem.keep, Solver::Full))
 }

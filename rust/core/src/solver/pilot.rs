@@ -2,48 +2,64 @@
 //! It only picks the first route: every result is still checked.
 
 use super::plan::Plan;
+use super::problem::Data;
+use super::report::Log;
 use super::{Goal, Survey};
 use crate::base::{Context, Error, Precision, Result};
 use crate::linalg::{Backend, Cpu, Keep};
-use crate::pass::{Operator, Order};
+use crate::pass::{Operator, Order, Reading};
 
-/// A value below this share of a column's sum of squares is lost in float32 sums, and too low to correct.
+/// An eigenvalue below this share of a column's sum of squares is lost in float32 sums, and too low to correct.
 const STEEP: f64 = 0.02;
-/// Heavy tails can make a sample understate a value this many times. That is allowed for where a needless
+/// Heavy tails can make a sample understate an eigenvalue this many times. That is allowed for where a needless
 /// float64 pass would double the work.
 const UNDERSTATED: f64 = 20.0;
-/// The least and the most rows of the sample.
-const ROWS: [usize; 2] = [24, 128];
+/// The rows of the sample.
+const LEAST_ROWS: usize = 24;
+const MOST_ROWS: usize = 128;
 /// The look may cost this share of what it may save.
 const SHARE: f64 = 0.1;
 
-/// Whether the wanted values seem to need a float64 Gram matrix.
-pub fn looks_steep(
+/// Whether the wanted eigenvalues seem to need a float64 Gram matrix.
+pub fn looks_steep<B: Backend>(
     cx: &Context,
-    op: &impl Operator,
+    op: Data<B>,
     goal: Goal,
     plan: &Plan,
-    transposed: bool,
+    log: &Log,
 ) -> Result<bool> {
-    // A few doubtful values are cheaper to refine.
-    let last = plan.rank.min(plan.order - plan.order / 8);
-    let rows = (3 * last).clamp(ROWS[0], ROWS[1]);
-    let affordable = last > 1 && 2.0 * Cpu.eigh_cost(rows, 0) <= SHARE * plan.exact_covariance();
+    let transposed = plan.transposed;
+    // A few doubtful eigenvalues are cheaper to refine.
+    let last = plan.rank.min(plan.dimension - plan.dimension / 8);
+    let rows = (3 * last).clamp(LEAST_ROWS, MOST_ROWS);
+    let affordable = last > 1 && 2.0 * Cpu.eigh_cost(rows, 0) <= SHARE * plan.float_covariance();
     let Some(sample) = op.sample(rows, transposed).filter(|_| affordable) else { return Ok(false) };
-    let survey = match Survey::take(cx, &sample, goal, Order::Diagonal, Precision::Double) {
+    let survey = match Survey::take(
+        cx,
+        &sample,
+        goal,
+        Reading::plain(Precision::Double),
+        Order::Diagonal,
+        &Log::default(),
+    ) {
         // The real pass will say where, if all the rows have that fault too.
         Err(Error::NotFinite { .. } | Error::Invalid(_)) => return Ok(false),
         survey => survey?,
     };
     let gram = sample.gram(cx, &survey.reading.oriented(!transposed))?.matrix;
     let values = Cpu.eigh(cx, gram.view(), Keep::Count(0))?.values;
-    // Only the upper half of the sample's values says anything. Real spectra end faster than 1 / i.
+    // Only the upper half of the sample's eigenvalues says anything. Real spectra end faster than 1 / i.
     let seen = last.min(rows / 2);
     let value = values[seen - 1] * (seen as f64 / last as f64).powf(1.5);
     let widest = match transposed {
-        true => survey.energy() / plan.order as f64,
-        false => rows as f64 * survey.mean_squares().fold(0.0, |widest, &square| square.max(widest)),
+        true => survey.energy() / plan.dimension as f64,
+        false => survey.null.column_squares().fold(0.0, |widest, &square| square.max(widest)),
     };
-    let is_dear = 2 * plan.rank < plan.order && !plan.corrects_noise && plan.gram() > plan.leading_pairs();
-    Ok(value * if is_dear { UNDERSTATED } else { 1.0 } < STEEP * widest)
+    let is_expensive =
+        2 * plan.rank < plan.dimension && !plan.corrects_int16 && plan.gram() > plan.leading_pairs();
+    let is_steep = value * if is_expensive { UNDERSTATED } else { 1.0 } < STEEP * widest;
+    if is_steep {
+        log.step("sample");
+    }
+    Ok(is_steep)
 }

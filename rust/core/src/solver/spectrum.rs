@@ -1,12 +1,13 @@
 //! Singular values and axes in their final form: null directions at zero, descending, with one sign rule.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::Survey;
+use super::problem::Data;
 use crate::base::{Context, Result, zeros};
 use crate::kernel::simd::Real;
-use crate::linalg::straighten;
-use crate::pass::{Operator, Reading};
+use crate::linalg::{Backend, copy, select_columns, straighten};
+use crate::pass::Reading;
 
 /// Columns of the axes that are transposed at a time, so that their lines stay in cache.
 const STRIP: usize = 256;
@@ -15,44 +16,70 @@ pub struct Spectrum {
     pub singular: Array1<f64>,
     /// One axis in each row.
     pub axes: Array2<f64>,
+    /// The place that each had before null directions were moved to the end.
+    pub order: Vec<usize>,
+    /// The sum of the eigenvalues that were set to zero.
+    pub null_energy: f64,
 }
 
 impl Spectrum {
-    /// The columns of `left`, if given, are reordered and flipped with the axes.
+    /// The columns of `left`, if given, are reordered and flipped with the axes. `by_columns` says that the
+    /// solver's errors are relative to the norms of the columns, and not to the largest singular value.
     pub fn new(
         cx: &Context,
         mut singular: Array1<f64>,
         axes: Array2<f64>,
         left: Option<&mut Array2<f64>>,
         survey: &Survey,
+        by_columns: bool,
     ) -> Result<Self> {
-        let ((k, p), mut own) = (axes.dim(), row_major(cx, axes)?);
-        let threads = cx.threads_for(30.0 * (k * p) as f64);
-        let largest = singular.fold(0.0, |largest, &value| value.max(largest));
-        let tie = survey.element.precision().promise();
-        let signs = cx.map(threads, singular.iter_mut().zip(own.rows_mut()), |(value, mut axis)| {
-            if survey.is_null(*value, axis.view(), largest) {
+        let mut axes = row_major(cx, axes)?;
+        let found = singular.clone();
+        let largest = (!by_columns).then(|| singular.fold(0.0, |largest, &value| value.max(largest)));
+        let squares = survey.null.column_squares();
+        let constant = Vec::from_iter((0..squares.len()).filter(|&j| squares[j] == 0.0));
+        let threads = cx.threads_for(30.0 * axes.len() as f64);
+        let signs = cx.map(threads, singular.iter_mut().zip(axes.rows_mut()), |(value, mut axis)| {
+            if survey.null.is_null(*value, axis.view(), largest) {
                 *value = 0.0;
+            } else {
+                // New rows may vary in such a column by any amount.
+                constant.iter().for_each(|&j| axis[j] = 0.0);
             }
-            let sign = sign(axis.view(), tie);
+            let sign = sign(axis.view(), survey.precision.promise());
             if sign < 0.0 {
                 axis.mapv_inplace(|x| -x);
             }
             Ok(sign)
         })?;
-        let left = left.map(|left| {
+        let null_energy = (found - &singular).pow2().sum();
+        let mut order = Vec::from_iter(0..singular.len());
+        order.sort_by(|&i, &j| singular[j].total_cmp(&singular[i]));
+        if let Some(left) = left {
             *left *= &Array1::from(signs);
-            left
-        });
-        if !singular.iter().is_sorted_by(|a, b| a >= b) {
-            let mut order: Vec<_> = (0..k).collect();
-            order.sort_by(|&i, &j| singular[j].total_cmp(&singular[i]));
-            (singular, own) = (singular.select(Axis(0), &order), own.select(Axis(0), &order));
-            if let Some(left) = left {
-                *left = left.select(Axis(1), &order);
+            if !order.is_sorted() {
+                *left = select_columns(left.view(), &order)?;
             }
         }
-        Ok(Self { singular, axes: own })
+        if !order.is_sorted() {
+            let mut sorted = zeros(axes.nrows(), axes.ncols())?;
+            sorted.rows_mut().into_iter().zip(&order).for_each(|(mut row, &i)| row.assign(&axes.row(i)));
+            (singular, axes) = (singular.select(Axis(0), &order), sorted);
+        }
+        Ok(Self { singular, axes, order, null_energy })
+    }
+
+    /// The number of directions that are not null.
+    pub fn rank(&self) -> usize {
+        self.singular.iter().filter(|&&value| value > 0.0).count()
+    }
+
+    pub fn truncated(mut self, count: usize) -> Self {
+        let count = count.min(self.singular.len());
+        self.singular.slice_collapse(s![..count]);
+        self.axes.slice_collapse(s![..count, ..]);
+        self.order.truncate(count);
+        self
     }
 }
 
@@ -112,9 +139,9 @@ fn range<T: Real>(row: ArrayView1<T>) -> [T; 2] {
 
 /// Q and R of `A vectors`: the singular vectors of the other side. A null direction, whose singular value is
 /// 0, gets any vector that is orthogonal to the rest.
-pub fn other_side<O: Operator>(
+pub fn other_side<B: Backend>(
     cx: &Context,
-    op: &O,
+    op: Data<B>,
     reading: &Reading,
     vectors: ArrayView2<f64>,
     singular: &Array1<f64>,
@@ -126,7 +153,7 @@ pub fn other_side<O: Operator>(
         return Ok((zeros(len, 0)?, zeros(0, 0)?));
     }
     let gains = singular.mapv(|value| if value > 0.0 { value.recip() } else { 0.0 });
-    let image = op.times(cx, reading, (&vectors * &gains).view())?;
+    let image = op.times(cx, reading, (copy(vectors)? * &gains).view())?;
     // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
     let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
     let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };

@@ -1,10 +1,14 @@
 //! The first pass over the data: means, spreads, and a scale at which squares neither overflow nor vanish.
 
-use ndarray::{Array1, ArrayView1, Axis, Zip};
+use ndarray::{Array1, Axis, Zip};
 
-use crate::base::{Context, Element, Precision, Result, require};
-use crate::linalg::Keep;
-use crate::pass::{Moments, Noise, Operator, Order, Reading, Scatter};
+use super::null::{NullRule, STORED_ROUNDINGS};
+use super::problem::Data;
+use super::report::Log;
+use super::route::Arithmetic;
+use crate::base::{Context, Precision, Result, require};
+use crate::linalg::{Backend, Keep};
+use crate::pass::{Centring, Facts, Moments, Order, Reading, Scatter};
 
 /// How many components are wanted.
 #[derive(Clone, Copy, Debug)]
@@ -27,108 +31,60 @@ pub struct Goal {
 pub struct Survey {
     pub goal: Goal,
     pub moments: Moments,
-    /// It presents the matrix to decompose, not transposed.
+    /// The centring and scaling that turn X into the matrix to decompose. It is not transposed.
     pub reading: Reading,
     /// The size of a scaled unit in the units of the results.
     pub unit: f64,
-    pub element: Element,
-    /// What was added to the values that made the scatter. Usually nothing.
-    pub noise: Noise,
-    /// What rounding the stored values can do to a singular value, for each unit of weight on a column.
-    roundings: Array1<f64>,
-    /// The largest of them.
-    worst_rounding: f64,
+    /// The precision of the model.
+    pub precision: Precision,
+    /// That of the scatter, if it is full.
+    pub arithmetic: Option<Arithmetic>,
+    pub null: NullRule,
 }
 
 impl Survey {
-    pub fn take(
+    /// Takes the moments under a plain reading, and again in float64 under a scale if they leave the safe range.
+    pub fn take<B: Backend>(
         cx: &Context,
-        op: &impl Operator,
+        op: Data<B>,
         goal: Goal,
+        mut reading: Reading,
         order: Order,
-        precision: Precision,
+        log: &Log,
     ) -> Result<Self> {
-        let mut reading = Reading::plain(precision);
-        let mut moments = op.moments(cx, &reading, order)?;
-        if !in_range(&moments, goal, reading.precision.safe_range()) {
-            let [low, high] = op.extent(cx)?;
-            let reach = |&low: &f64, &high: &f64| if goal.centre { high - low } else { high.max(-low) };
-            let reaches = Zip::from(&low).and(&high).map_collect(reach);
-            let widest = reaches.fold(0.0, |widest, &reach| reach.max(widest));
-            require!(widest.is_finite(), "the values in a column of X span more than float64 can hold");
-            let reaches = if goal.standardize { reaches } else { Array1::from_elem(reaches.len(), widest) };
-            // A zero spread also looks out of range, and needs nothing.
-            let bound = reading.precision.safe_range().sqrt() / 4.0;
-            if reaches
-                .iter()
-                .any(|&reach| reach != 0.0 && !(moments.rows as f64 / bound..bound).contains(&reach))
-            {
-                reading = Reading { scale: Some(reaches.mapv(inverse_power_of_two)), ..reading.in_double() };
-                moments = op.moments(cx, &reading, order)?;
-            }
+        let mut moments = log.pass(op).moments(cx, &reading, order)?;
+        if !in_range(&moments, goal, reading.precision.safe_range())
+            && let Some(scale) =
+                safe_scale(log.pass(op).extent(cx)?, goal, moments.weight(), reading.precision)?
+        {
+            reading = Reading { scale: Some(scale), ..Reading::plain(Precision::Double) };
+            moments = log.pass(op).moments(cx, &reading, order)?;
         }
-        Self::new(goal, moments, reading, op.facts().element)
+        Self::new(goal, moments, reading, &op.facts())
     }
 
-    /// A survey with the full scatter by the operator's noisy route, if it has one and the data is in range.
-    pub fn take_noisy(cx: &Context, op: &impl Operator, goal: Goal) -> Result<Option<Self>> {
-        let reading = Reading::plain(op.facts().precision);
-        let quantized = Reading { quantized: Some(Default::default()), ..reading.clone() };
-        let moments = op.moments(cx, &quantized, Order::Full)?;
-        in_range(&moments, goal, reading.precision.safe_range())
-            .then(|| {
-                Ok(Self { noise: moments.noise, ..Self::new(goal, moments, reading, op.facts().element)? })
-            })
-            .transpose()
-    }
-
-    /// A survey from moments that were taken under an uncentred reading.
-    pub fn new(goal: Goal, mut moments: Moments, mut reading: Reading, element: Element) -> Result<Self> {
+    fn new(goal: Goal, mut moments: Moments, mut reading: Reading, facts: &Facts) -> Result<Self> {
+        let arithmetic =
+            reading.quantized.take().map_or(Arithmetic::Float(reading.precision), |_| Arithmetic::Int16);
         let mut unit = reading.scale.as_ref().map_or(1.0, |scale| scale[0].recip());
         if goal.standardize {
-            let degrees = (moments.rows - 1).max(1) as f64;
-            let gain = moments
-                .scatter
-                .diagonal()
-                .mapv(|squares| if squares > 0.0 { (degrees / squares).sqrt() } else { 1.0 });
-            moments.centre.offset *= &gain;
-            match &mut moments.scatter {
-                Scatter::Diagonal(squares) => *squares = &*squares * &gain * &gain,
-                Scatter::Full(matrix) => Zip::from(matrix)
-                    .and_broadcast(&gain)
-                    .and_broadcast(gain.view().insert_axis(Axis(1)))
-                    .for_each(|cell, a, b| *cell *= a * b),
-            }
-            let scale = reading.scale.iter().fold(gain, |gain, scale| gain * scale);
-            require!(
-                scale.iter().all(|x| x.is_finite()),
-                "a column of X varies too little to divide by in float64"
-            );
-            (reading.scale, unit) = (Some(scale), 1.0);
+            reading.scale = Some(standardize(&mut moments, reading.scale, facts.storage_epsilon)?);
+            unit = 1.0;
         }
         if goal.centre {
-            reading.centring = crate::pass::Centring::Explicit(moments.centre.clone());
+            reading.centring = Centring::Explicit(moments.centre.clone());
         }
-        let mut survey = Self {
-            goal,
-            moments,
-            reading,
-            unit,
-            element,
-            noise: Noise::default(),
-            roundings: Array1::zeros(0),
-            worst_rounding: 0.0,
-        };
-        let count = survey.moments.rows as f64;
-        // Rounding a constant column makes no variance.
-        let norm = |&squares: &f64, &mean: &f64| {
-            if goal.centre && squares <= 0.0 { 0.0 } else { (squares.max(0.0) + count * mean * mean).sqrt() }
-        };
-        survey.roundings =
-            Zip::from(survey.moments.scatter.diagonal()).and(&survey.scaled_mean()).map_collect(norm)
-                * (2.0 * element.epsilon());
-        survey.worst_rounding = survey.roundings.fold(0.0, |worst, &rounding| rounding.max(worst));
-        Ok(survey)
+        let centred = moments.scatter.diagonal().mapv(|squares| squares.max(0.0));
+        let mut raw = moments.centre.scaled(reading.scale.as_ref());
+        raw.zip_mut_with(&centred, |mean, squares| *mean = squares + moments.weight() * *mean * *mean);
+        let null = NullRule::new(
+            if goal.centre { centred } else { raw.clone() },
+            raw,
+            moments.rows,
+            facts.storage_epsilon,
+        );
+        let arithmetic = matches!(moments.scatter, Scatter::Full(_)).then_some(arithmetic);
+        Ok(Self { goal, moments, reading, unit, precision: facts.element.precision(), arithmetic, null })
     }
 
     /// The mean in the units of X.
@@ -140,9 +96,17 @@ impl Survey {
         self.moments.centre.scaled(self.reading.scale.as_ref())
     }
 
-    /// The mean square of each column of the matrix to decompose.
-    pub fn mean_squares(&self) -> Array1<f64> {
-        mean_squares(&self.moments, self.goal, self.reading.scale.as_ref())
+    /// What each column was divided by, if they were standardized. That of a constant column is 1.
+    pub fn divisors(&self) -> Option<Array1<f64>> {
+        let scale = self.reading.scale.as_ref().filter(|_| self.goal.standardize)?;
+        Some(scale.mapv(|gain| if gain == 0.0 { 1.0 } else { gain.recip() }))
+    }
+
+    /// The size that the mean adds to the rounding of a product, if it is subtracted afterwards.
+    pub fn mean_size(&self) -> f64 {
+        let rows_per_column = self.moments.weight() / self.null.column_squares().len() as f64;
+        let squares = if self.goal.centre { self.scaled_mean().pow2().sum() } else { 0.0 };
+        (squares * rows_per_column.max(1.0)).sqrt()
     }
 
     /// The sum of squares about the mean.
@@ -150,75 +114,84 @@ impl Survey {
         self.moments.scatter.diagonal().sum().max(0.0)
     }
 
-    /// The sum of all values: the squared norm of the matrix to decompose.
+    /// The sum of all eigenvalues: the squared norm of the matrix to decompose.
     pub fn energy(&self) -> f64 {
-        let mean_norm = if self.goal.centre { 0.0 } else { self.scaled_mean().pow2().sum() };
-        self.scatter() + self.moments.rows as f64 * mean_norm
+        self.null.column_squares().sum()
     }
 
-    /// The goal as a solver sees it. Without centring, the mean may take up some of each value.
-    pub fn keep(&self) -> Keep {
-        match self.goal.want {
+    /// What a solver must find. Without centring, the mean may take up some of each eigenvalue.
+    pub fn keep(&self, want: Want) -> Keep {
+        match want {
             Want::Count(count) => Keep::Count(count),
             Want::Fraction(_) if self.scatter() == 0.0 => Keep::Count(1),
             Want::Fraction(share) => Keep::Energy(self.energy() - (1.0 - share) * self.scatter()),
         }
     }
-
-    /// A singular value up to this is lost in the arithmetic, given the largest.
-    fn arithmetic_level(&self, largest: f64) -> f64 {
-        10.0 * (self.moments.rows.min(self.roundings.len()) as f64).sqrt() * f64::EPSILON * largest
-    }
-
-    /// A singular value up to this is null in any direction.
-    pub fn certain_null_level(&self, largest: f64) -> f64 {
-        self.arithmetic_level(largest)
-            .max(self.roundings.fold(f64::INFINITY, |least, &rounding| rounding.min(least)))
-    }
-
-    /// The same for directions outside the constant columns, which hold no variance to find.
-    pub fn null_level(&self, largest: f64) -> f64 {
-        let least = self.roundings.iter().copied().filter(|&rounding| rounding > 0.0).reduce(f64::min);
-        self.arithmetic_level(largest).max(least.unwrap_or(0.0))
-    }
-
-    /// Whether rounding alone can explain this singular value along this axis.
-    pub fn is_null(&self, singular: f64, axis: ArrayView1<f64>, largest: f64) -> bool {
-        let rounding =
-            || Zip::from(axis).and(&self.roundings).fold(0.0, |sum, v, r| sum + (v * r).powi(2)).sqrt();
-        singular <= self.arithmetic_level(largest)
-            || (singular < self.worst_rounding && singular < rounding())
-    }
-
-    /// Whether rounding alone can explain this much energy outside axes that cover these shares of the columns.
-    pub fn is_null_rest(&self, energy: f64, covered: impl Fn() -> Array1<f64>, largest: f64) -> bool {
-        // Storing a value errs by at most a quarter of what the rule for one direction allows.
-        let squares = self.roundings.pow2() / 16.0;
-        let rounding = || {
-            Zip::from(&covered())
-                .and(&squares)
-                .fold(0.0, |sum, share, square| sum + (1.0 - share).max(0.0) * square)
-        };
-        energy.sqrt() <= self.arithmetic_level(largest) || (energy < squares.sum() && energy < rounding())
-    }
 }
 
-fn mean_squares(moments: &Moments, goal: Goal, scale: Option<&Array1<f64>>) -> Array1<f64> {
-    let mut squares = moments.scatter.diagonal().mapv(|squares| squares / moments.rows as f64);
-    if !goal.centre {
-        squares += &moments.centre.scaled(scale).pow2();
+/// Brings the moments to unit variance, and gives the whole scale of each column.
+///
+/// A column whose standard deviation is at most `2 eps |mean|` varies only by the rounding of its values, which
+/// scaling would blow up to a whole component. Its scale is 0. Types narrower than float32 count as float32,
+/// because real data often has only a few distinct values in them.
+fn standardize(
+    moments: &mut Moments,
+    scale: Option<Array1<f64>>,
+    storage_epsilon: f64,
+) -> Result<Array1<f64>> {
+    let rounding = STORED_ROUNDINGS * storage_epsilon.min(Precision::Single.epsilon());
+    let degrees = moments.degrees_of_freedom();
+    let gain = Zip::from(moments.scatter.diagonal()).and(&moments.centre.scaled(scale.as_ref())).map_collect(
+        |squares, mean| {
+            if (squares / degrees).sqrt() > rounding * mean.abs() { (degrees / squares).sqrt() } else { 0.0 }
+        },
+    );
+    // A column of scale 0 has no offset to hold part of its mean.
+    let mean = moments.centre.in_units(scale.as_ref());
+    Zip::from(&mut moments.centre.origin).and(&mean).and(&gain).for_each(|origin, &mean, &gain| {
+        if gain == 0.0 {
+            *origin = mean;
+        }
+    });
+    moments.centre.offset *= &gain;
+    match &mut moments.scatter {
+        Scatter::Diagonal(squares) => *squares = &*squares * &gain * &gain,
+        Scatter::Full(matrix) => Zip::from(matrix)
+            .and_broadcast(&gain)
+            .and_broadcast(gain.view().insert_axis(Axis(1)))
+            .for_each(|cell, a, b| *cell *= a * b),
     }
-    squares
+    let scale = scale.iter().fold(gain, |gain, scale| gain * scale);
+    require!(scale.iter().all(|x| x.is_finite()), "a column of X varies too little to divide by in float64");
+    Ok(scale)
 }
 
 fn in_range(moments: &Moments, goal: Goal, range: f64) -> bool {
-    let squares = mean_squares(moments, goal, None);
+    let mut squares = moments.scatter.diagonal().mapv(|squares| squares / moments.weight());
+    if !goal.centre {
+        squares += &moments.centre.in_units(None).pow2();
+    }
     let visible = |&square: &f64| square >= range.recip();
     squares.iter().all(|square| square.abs() <= range)
         && if goal.standardize { squares.iter().all(visible) } else { squares.iter().any(visible) }
 }
 
-/// A power of two that brings `reach` near 1, so that scaling by it is exact.
-fn inverse_power_of_two(reach: f64) -> f64 {
-    if reach == 0.0 { 1.0 } else { 2f64.powi((-reach.log2() as i32).clamp(-1020, 1020)) }
+/// Powers of two, which scale exactly, that bring columns with these bounds near 1. `None` if they need none:
+/// a zero spread also looks out of range.
+fn safe_scale(
+    [low, high]: [Array1<f64>; 2],
+    goal: Goal,
+    weight: f64,
+    precision: Precision,
+) -> Result<Option<Array1<f64>>> {
+    let reach = |&low: &f64, &high: &f64| if goal.centre { high - low } else { high.max(-low) };
+    let reaches = Zip::from(&low).and(&high).map_collect(reach);
+    let widest = reaches.fold(0.0, |widest, &reach| reach.max(widest));
+    require!(widest.is_finite(), "the values in a column of X span more than float64 can hold");
+    let reaches = if goal.standardize { reaches } else { Array1::from_elem(reaches.len(), widest) };
+    let bound = precision.safe_range().sqrt() / 4.0;
+    let is_safe = |&reach: &f64| reach == 0.0 || (weight / bound..bound).contains(&reach);
+    let inverse_power =
+        |reach: f64| if reach == 0.0 { 1.0 } else { 2f64.powi((-reach.log2() as i32).clamp(-1020, 1020)) };
+    Ok((!reaches.iter().all(is_safe)).then(|| reaches.mapv(inverse_power)))
 }

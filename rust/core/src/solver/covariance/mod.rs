@@ -1,154 +1,167 @@
-//! Eigenpairs of the Gram matrix. Forming it squares the condition number, so the values are checked
-//! against its rounding, and those in doubt are found again from the data.
+//! Eigenpairs of the Gram matrix `G = AᵀA`. Forming it squares the condition number, so the eigenvalues are held
+//! against a bound on its error, and those in doubt are left to a later step.
 
 mod correct;
-mod gram;
+mod graded;
+mod refine;
 
 use std::slice::from_ref;
 
-use ndarray::{Array2, ArrayView2, Axis, concatenate, s};
+use ndarray::{Array1, Array2, CowArray, Ix2, s};
 
-use self::gram::Gram;
-use super::lanczos::{Lanczos, Outcome, Target};
+use super::Solver;
+use super::bounds::{GramError, KRYLOV_FLOOR};
+use super::lanczos::{Budget, Found, Lanczos, Target};
 use super::plan::GRAM_BLOCK;
-use super::{Problem, Solution, Solver, Survey, full, krylov};
-use crate::base::{Context, Precision, Result};
-use crate::linalg::{Backend, Cpu, Eigen, Keep, side_by_side, turn_apart};
-use crate::pass::Operator;
+use super::problem::{Outcome, Problem, Solution};
+use super::route::{Arithmetic, Doubt, Verdict};
+use crate::base::{Precision, Result};
+use crate::linalg::{Backend, Eigen, Keep, copy};
+use crate::pass::{Dither, Gram, Moments, Order, Reading, Scatter};
 
-/// A bound on an error that is below this share of the promise repays no pass.
-const HARMLESS: f64 = 1e-4;
+/// The Gram matrix, and what is known of its eigenpairs.
+pub struct Covariance<'a> {
+    matrix: CowArray<'a, f64, Ix2>,
+    arithmetic: Arithmetic,
+    error: GramError,
+    /// The pairs that a step has left in doubt, for the next one.
+    doubtful: Option<(Eigen, Doubt)>,
+}
 
-pub fn solve<O: Operator>(problem: &Problem<O>) -> Result<Solution> {
-    let (plan, mut precision) = (problem.plan, problem.reading.precision);
-    let mut first = Gram::surveyed(problem);
-    if first.is_none() && plan.prefers_noise() && plan.tolerates_units(problem.survey) {
-        first = Gram::noisy(problem)?;
-        // For float64 it is corrected or dropped, and never judged as it is.
-        if let Some(noisy) = first.take_if(|_| plan.corrects_noise)
-            && let Some(solution) = correct::solve(problem, noisy)?
-        {
-            return Ok(solution);
+impl<'a> Covariance<'a> {
+    /// Takes the survey's matrix if it has this arithmetic, and else makes a pass.
+    pub fn form<B: Backend>(problem: &Problem<'a, B>, arithmetic: Arithmetic) -> Result<Self> {
+        let Problem { cx, survey, plan, .. } = *problem;
+        let (precision, quantized) = match arithmetic {
+            Arithmetic::Int16 => (Precision::Single, Some(Dither::default())),
+            Arithmetic::Float(precision) => (precision, None),
+        };
+        let reading = || Reading {
+            precision: if quantized.is_some() { plan.precision } else { precision },
+            quantized,
+            ..problem.reading.clone()
+        };
+        let rounding_squares =
+            |moments: &Moments| moments.centre.offset.pow2() * moments.weight() + moments.scatter.diagonal();
+        let (mut matrix, squares, noise) = match &survey.moments.scatter {
+            _ if plan.transposed => {
+                let Gram { matrix, noise } = problem.pass().gram(cx, &reading())?;
+                let squares = matrix.diag().to_owned();
+                (CowArray::from(matrix), squares, noise)
+            }
+            Scatter::Full(scatter) if survey.arithmetic == Some(arithmetic) => {
+                let matrix =
+                    if survey.goal.centre { scatter.view().into() } else { copy(scatter.view())?.into() };
+                (matrix, rounding_squares(&survey.moments), survey.moments.noise)
+            }
+            _ => {
+                let moments = problem.pass().moments(cx, &reading(), Order::Full)?;
+                let squares = rounding_squares(&moments);
+                let Scatter::Full(scatter) = moments.scatter else { unreachable!("it was asked for") };
+                (scatter.into(), squares, moments.noise)
+            }
+        };
+        if !plan.transposed && !survey.goal.centre {
+            // XᵀX = scatter + n μ μᵀ.
+            let mean = survey.scaled_mean();
+            for (mut row, entry) in matrix.rows_mut().into_iter().zip(&mean) {
+                row.scaled_add(survey.moments.weight() * entry, &mean);
+            }
         }
+        let error = GramError::new(matrix.view(), squares, precision, noise, plan.rows, &problem.facts);
+        Ok(Self { matrix, arithmetic, error, doubtful: None })
     }
-    let may_iterate = problem.options.solver == Solver::Auto && !plan.fills_space();
-    loop {
-        let gram = first.take().map_or_else(|| Gram::exact(problem, precision), Ok)?;
-        let Eigen { values, vectors } = leading(problem, gram.matrix.view(), problem.keep, plan.gram_tol)?;
-        let mut values = values.slice_move(s![..vectors.ncols()]);
-        // Constant columns, and the last value of n centred rows, are known to be null.
+
+    /// The wanted eigenpairs, if the bound vouches for all of them.
+    pub fn solve<B: Backend>(&mut self, problem: &Problem<B>) -> Result<Outcome> {
+        let plan = &problem.plan;
+        if self.arithmetic == Arithmetic::Int16 && plan.corrects_int16 {
+            return Ok(Err(Verdict::NeedsCorrection));
+        }
+        let Found { mut values, vectors, mut errors } = self.leading(problem, problem.keep, plan.gram_tol)?;
         let open = values.len().min(problem.most_rank());
-        let rounding = gram.rounding(values.slice(s![..open]));
-        let sound = values.iter().take(open).take_while(|&value| rounding <= problem.promise * value).count();
-        // Wide columns spoil a float32 Gram matrix long before they spoil float32 products.
-        if sound < open
-            && gram.precision() == Precision::Single
-            && may_iterate
-            && krylov::float32_resolves(values[open - 1] / values[0], plan.tol)
-            && plan.krylov() < plan.repeat()
-            && let Ok(solution) = krylov::solve(problem, plan.repeat().into())?
-        {
-            return Ok(solution);
+        let unknown = values.slice(s![..open]);
+        let rounding = self.error.rounding(unknown);
+        let quantization = self.error.quantization(unknown);
+        let sound = unknown.iter().take_while(|&value| rounding <= plan.promise * value).count();
+        let too_noisy =
+            quantization.iter().zip(unknown).any(|(&noise, &value)| noise > plan.promise * value.max(0.0));
+        if sound < open && rounding > 0.0 {
+            let last = values[open - 1];
+            let least_square = self
+                .error
+                .squares
+                .iter()
+                .copied()
+                .filter(|&square| square > 0.0)
+                .fold(f64::INFINITY, f64::min);
+            let doubt = Doubt {
+                precision: self.error.precision,
+                sound,
+                too_noisy,
+                next_is_lost: values[sound] <= rounding,
+                float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
+                may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
+                has_all_vectors: values.len() == plan.dimension,
+            };
+            self.doubtful = Some((Eigen { values, vectors }, doubt));
+            return Ok(Err(Verdict::InDoubt(doubt)));
         }
-        if gram.is_too_noisy(values.slice(s![..open]), problem.promise) {
-            precision = if sound == open { precision } else { Precision::Double };
-            continue;
+        if too_noisy {
+            return Ok(Err(Verdict::TooNoisy));
         }
-        if sound == open || rounding == 0.0 {
-            values.slice_mut(s![open..]).fill(0.0);
-            let discarded = gram.discarded(&values, problem.promise);
-            return Ok(Solution { values, vectors, discarded, precision, solver: Solver::Covariance });
+        for i in 0..open {
+            errors[i] += rounding + quantization[i] + self.error.truncation(values[i]);
         }
-        let refinement = plan.refinement(plan.order - sound, values.len() == plan.order);
-        // float64 most likely ends the doubt unless a value is lost altogether.
-        let hopeless = values[sound] <= rounding && 4 * (plan.order - sound) <= plan.order;
-        if gram.precision() == Precision::Single && !hopeless && plan.repeat() <= refinement {
-            precision = Precision::Double;
-            continue;
+        values.slice_mut(s![open..]).fill(0.0);
+        let discarded = self.error.discarded(values.view(), plan.promise);
+        let precision = self.error.precision.max(plan.precision);
+        Ok(Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Covariance }))
+    }
+
+    /// The wanted eigenpairs: by Lanczos where few are wanted and they converge in time, else directly.
+    fn leading<B: Backend>(&self, problem: &Problem<B>, keep: Keep, tol: f64) -> Result<Found> {
+        let Problem { cx, backend, plan, .. } = *problem;
+        if let Some(budget) = plan.gram_lanczos_budget() {
+            let matrix = backend.upload(cx, self.matrix.view())?;
+            let lanczos = Lanczos {
+                cx,
+                backend,
+                // The matrix is symmetric, so this product with its transpose is the one wanted.
+                apply: &|q| backend.upload(cx, backend.inner(cx, from_ref(&matrix), q)?.view()),
+                dimension: plan.dimension,
+                step_cost: plan.gram_step(),
+                slack: 0.0,
+                graded_squares: None,
+                budget: Budget::fixed(budget),
+            };
+            let target = Target::to_rounding(keep, tol, self.matrix.diag().sum());
+            if let Ok(found) = lanczos.solve(target, GRAM_BLOCK, problem.options.seed)? {
+                return Ok(found);
+            }
         }
-        let direct = refinement.min(plan.full());
-        if may_iterate
-            && 2.0 * plan.krylov() < direct
-            && let Ok(solution) = krylov::solve(problem, direct.into())?
-        {
-            return Ok(solution);
+        let Eigen { values, vectors } = backend.eigh(cx, self.matrix.view(), keep)?;
+        Ok(Found {
+            values: values.slice_move(s![..vectors.ncols()]),
+            errors: Array1::zeros(vectors.ncols()),
+            vectors,
+        })
+    }
+
+    /// All eigenpairs, and the doubt that the last step left.
+    fn take_all_pairs<B: Backend>(&mut self, problem: &Problem<B>) -> Result<(Eigen, Doubt)> {
+        let (pairs, doubt) = self.doubtful.take().expect("a remedy follows a doubt");
+        if doubt.has_all_vectors {
+            return Ok((pairs, doubt));
         }
-        if problem.options.solver == Solver::Auto && plan.full() < refinement {
-            return full::solve(problem);
-        }
-        let all = match values.len() == plan.order {
-            true => Eigen { values, vectors },
-            false => problem.op.backend().eigh(problem.cx, gram.matrix.view(), Keep::Count(plan.order))?,
-        };
-        return refine(problem, all, sound, rounding);
+        let all =
+            problem.backend.eigh(problem.cx, self.matrix.view(), Keep::Count(problem.plan.dimension))?;
+        Ok((all, Doubt { has_all_vectors: true, ..doubt }))
     }
 }
 
-/// The wanted eigenpairs: by Lanczos where few are wanted and they converge in time, else directly.
-fn leading<O: Operator>(problem: &Problem<O>, gram: ArrayView2<f64>, keep: Keep, tol: f64) -> Result<Eigen> {
-    let (cx, backend, plan) = (problem.cx, problem.op.backend(), problem.plan);
-    if let Some(budget) = plan.gram_lanczos_budget().map(Into::into) {
-        let matrix = backend.upload(cx, gram)?;
-        // The matrix is symmetric, so this product with its transpose is the one wanted.
-        let apply = |q: &_| backend.upload(cx, backend.inner(cx, from_ref(&matrix), q)?.view());
-        let lanczos = Lanczos {
-            cx,
-            backend,
-            apply: &apply,
-            order: plan.order,
-            step_cost: plan.gram_step(),
-            slack: 0.0,
-            budget,
-        };
-        let target = Target::to_rounding(keep, tol, gram.diag().sum());
-        if let Outcome::Found(pairs) = lanczos.solve(target, GRAM_BLOCK, problem.options.seed)? {
-            return Ok(pairs);
-        }
-    }
-    backend.eigh(cx, gram, keep)
-}
-
-/// Finds all but the first `sound` pairs again, from the image of their vectors, in float64.
-fn refine<O: Operator>(
-    problem: &Problem<O>,
-    Eigen { values, vectors }: Eigen,
-    sound: usize,
-    rounding: f64,
-) -> Result<Solution> {
-    let (cx, op, backend, reading) =
-        (problem.cx, problem.op, problem.op.backend(), problem.reading.in_double());
-    let [good, doubtful] =
-        [s![.., ..sound], s![.., sound..]].map(|columns| Cpu.upload(cx, vectors.slice(columns)));
-    let (mut good, mut doubtful) = (good?, doubtful?);
-    // Rounding mixed a little of the large directions in, which would swamp a tiny value.
-    let leak = |last_sound: usize| rounding * rounding / values[last_sound];
-    if sound > 0 && leak(sound - 1) > HARMLESS * problem.promise * values[values.len() - 1] {
-        // A Newton step turns the two sets apart. Their coupling shows in the image of the smaller one.
-        let image = |set: &Array2<f64>| {
-            backend.download(op.normal(cx, &reading, &backend.upload(cx, set.view())?)?)
-        };
-        let coupling = match sound < doubtful.ncols() {
-            true => Cpu.inner(cx, &[image(&good)?], &doubtful)?,
-            false => Cpu.inner(cx, from_ref(&good), &image(&doubtful)?)?,
-        };
-        let turn = coupling / values.slice(s![..sound]).insert_axis(Axis(1));
-        [good, doubtful] = turn_apart(cx, [good, doubtful], &turn)?;
-    }
-    let small = problem.within(doubtful)?;
-    let values = concatenate![Axis(0), values.slice(s![..sound]), small.values];
-    Ok(Solution::leading(
-        values,
-        side_by_side(problem.plan.order, [good, small.vectors].map(Ok))?,
-        problem.keep,
-        Solver::Covariance,
-    ))
-}
-
-/// The solution from float64 moments of rows that cannot be read again. What rounding hides counts as zero.
-pub fn solve_settled(cx: &Context, survey: &Survey) -> Result<Solution> {
-    let gram = Gram::settled(survey).expect("the caller keeps the full scatter");
-    let Eigen { values, vectors } = Cpu.eigh(cx, gram.matrix.view(), survey.keep())?;
-    let rounding = gram.rounding(values.view());
-    let values = values.mapv(|value| if value > rounding { value } else { 0.0 });
-    Ok(Solution::leading(values, vectors, survey.keep(), Solver::Covariance))
+/// Divides row i of a coupling `Vᵀ G W` by the eigenvalue of vᵢ, which gives the share of vᵢ in each w.
+fn leak(mut coupling: Array2<f64>, values: &Array1<f64>) -> Array2<f64> {
+    coupling.rows_mut().into_iter().zip(values).for_each(|(mut row, &value)| row /= value);
+    coupling
 }

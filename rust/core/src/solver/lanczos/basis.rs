@@ -11,8 +11,8 @@ pub struct Basis<'a, B: Backend> {
     random: &'a mut Random,
     /// Locked eigenvectors, which Q stays orthogonal to, and then Q.
     blocks: Vec<B::Block>,
-    /// How many blocks, and how many vectors, are locked.
-    locked: [usize; 2],
+    locked_blocks: usize,
+    locked_vectors: usize,
     /// The block that joins Q next, and its width. There is none once Q fills the space.
     next: Option<(B::Block, usize)>,
     /// What M makes of the last block outside Q, in terms of the next.
@@ -38,7 +38,8 @@ impl<'a, B: Backend> Basis<'a, B> {
         let mut basis = Self {
             lanczos,
             random,
-            locked: [blocks.len(), count],
+            locked_blocks: blocks.len(),
+            locked_vectors: count,
             blocks,
             next: None,
             coupling: None,
@@ -52,11 +53,11 @@ impl<'a, B: Backend> Basis<'a, B> {
     }
 
     fn draw(&mut self, width: usize) -> Result<()> {
-        let Lanczos { cx, backend, order, .. } = *self.lanczos;
+        let Lanczos { cx, backend, dimension, .. } = *self.lanczos;
         if width > 0 {
-            let block = backend.upload(cx, self.random.block(order, width)?.view())?;
+            let block = backend.upload(cx, self.random.block(dimension, width)?.view())?;
             self.next =
-                Some((orthonormalize(cx, backend, &self.blocks, block, order, self.random)?.0, width));
+                Some((orthonormalize(cx, backend, &self.blocks, block, dimension, self.random)?.0, width));
         }
         Ok(())
     }
@@ -73,7 +74,7 @@ impl<'a, B: Backend> Basis<'a, B> {
 
     /// The dimensions that are left.
     pub fn room(&self) -> usize {
-        self.lanczos.order - self.locked[1] - self.size
+        self.lanczos.dimension - self.locked_vectors - self.size
     }
 
     pub fn is_complete(&self) -> bool {
@@ -92,12 +93,14 @@ impl<'a, B: Backend> Basis<'a, B> {
     pub fn extend(&mut self) -> Result<()> {
         let Lanczos { cx, backend, apply, .. } = *self.lanczos;
         let (block, width) = self.next.take().expect("the basis is not complete");
-        let image = apply(&block)?;
+        let locked = &self.blocks[..self.locked_blocks];
+        let block = self.lanczos.deflate(locked, block)?;
+        let image = self.lanczos.deflate(locked, apply(&block)?)?;
         self.blocks.push(block);
         self.size += width;
         self.last_width = width;
         // In exact arithmetic only the last two blocks take part. With them gone, one full pass suffices.
-        let recent = self.blocks.len().saturating_sub(2).max(self.locked[0]);
+        let recent = self.blocks.len().saturating_sub(2).max(self.locked_blocks);
         let (image, local) = project_out(cx, backend, &self.blocks[recent..], image)?;
         let along = if self.room() >= width {
             let (next, along, coupling) = self.orthonormalize(image, recent)?;
@@ -108,7 +111,7 @@ impl<'a, B: Backend> Basis<'a, B> {
             self.draw(self.room())?;
             backend.inner(cx, &self.blocks, &image)?
         };
-        let mut column = along.slice_move(s![self.locked[1].., ..]);
+        let mut column = along.slice_move(s![self.locked_vectors.., ..]);
         column
             .slice_mut(s![self.size - local.nrows().., ..])
             .zip_mut_with(&local, |cell, part| *cell += part);
@@ -117,7 +120,7 @@ impl<'a, B: Backend> Basis<'a, B> {
 
     /// Makes the next block, and its coefficients as [`orthonormalize`] gives them.
     ///
-    /// After a step against the whole basis, the next block is off it only by rounding of the largest value,
+    /// After a step against the whole basis, the next block is off it only by rounding of the largest eigenvalue,
     /// relative to what is left of the block. Where that is within the slack, every other step may go against
     /// the recent blocks alone, which halves the reads of the basis.
     fn orthonormalize(
@@ -125,25 +128,25 @@ impl<'a, B: Backend> Basis<'a, B> {
         image: B::Block,
         recent: usize,
     ) -> Result<(B::Block, Array2<f64>, Array2<f64>)> {
-        let Lanczos { cx, backend, order, .. } = *self.lanczos;
+        let Lanczos { cx, backend, dimension, .. } = *self.lanczos;
         let magnitude = |matrix: ArrayView2<f64>| matrix.fold(0.0, |most, x| x.abs().max(most));
         let largest = self.projection.diag().fold(0.0, |most, &x| x.max(most));
         if !std::mem::take(&mut self.may_skip) {
             let (next, along, coupling) =
-                orthonormalize(cx, backend, &self.blocks, image, order, self.random)?;
+                orthonormalize(cx, backend, &self.blocks, image, dimension, self.random)?;
             self.may_skip = recent > 2
-                && self.locked[0] == 0
+                && self.locked_blocks == 0
                 && 4.0 * magnitude(along.view()) < self.lanczos.slack * largest;
             return Ok((next, along, coupling));
         }
         let (next, local, coupling) =
-            orthonormalize(cx, backend, &self.blocks[recent..], image, order, self.random)?;
+            orthonormalize(cx, backend, &self.blocks[recent..], image, dimension, self.random)?;
         let mut along = Array2::zeros((self.size, local.ncols()));
         along.slice_mut(s![self.size - local.nrows().., ..]).assign(&local);
         if coupling.diag().iter().all(|left| 4.0 * f64::EPSILON * largest < self.lanczos.slack * left) {
             return Ok((next, along, coupling));
         }
-        let (next, further, again) = orthonormalize(cx, backend, &self.blocks, next, order, self.random)?;
+        let (next, further, again) = orthonormalize(cx, backend, &self.blocks, next, dimension, self.random)?;
         Ok((next, along + further.dot(&coupling), again.dot(&coupling)))
     }
 
@@ -198,8 +201,8 @@ impl<'a, B: Backend> Basis<'a, B> {
     /// Replaces Q by Q times these columns.
     fn rotate(&mut self, vectors: ArrayView2<f64>) -> Result<()> {
         let Lanczos { cx, backend, .. } = *self.lanczos;
-        let rotated = backend.combine(cx, None, &self.blocks[self.locked[0]..], vectors)?;
-        self.blocks.truncate(self.locked[0]);
+        let rotated = backend.combine(cx, None, &self.blocks[self.locked_blocks..], vectors)?;
+        self.blocks.truncate(self.locked_blocks);
         self.blocks.push(rotated);
         self.size = vectors.ncols();
         Ok(())

@@ -1,0 +1,88 @@
+//! The state of `IncrementalPCA` as one flat dictionary of numbers and arrays. Stored models hold it, so a change
+//! here needs a new format version.
+
+use pyo3::exceptions::{PyKeyError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use seraplot::{Accumulator, Centre, CheckedGram, Moments, Noise, Scatter, Substitution, Summary};
+
+use crate::call::exception;
+use crate::incremental::stream_solver;
+use crate::passes::{array, optional, put};
+
+pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
+    let record = PyDict::new(py);
+    record.set_item("svd_solver", state.solver.name())?;
+    record.set_item("epsilon_squares", state.epsilon_squares)?;
+    record.set_item("all_single", state.all_single)?;
+    put(&record, "waiting", state.waiting)?;
+    let Some(Summary { moments, spread, gram, factor }) = state.summary else { return Ok(record) };
+    record.set_item("rows", moments.rows)?;
+    put(&record, "squares", moments.scatter.diagonal().to_owned())?;
+    put(&record, "origin", moments.centre.origin)?;
+    put(&record, "offset", moments.centre.offset)?;
+    put(&record, "spread", spread)?;
+    factor.map(|r| put(&record, "factor", r)).transpose()?;
+    if let Some(CheckedGram { matrix, substitution, exposure, allowance }) = gram {
+        put(&record, "gram", matrix)?;
+        put(&record, "exposure", exposure)?;
+        put(&record, "allowance", allowance)?;
+        record.set_item("replaced_columns", substitution.columns)?;
+        put(&record, "replacements", substitution.vectors)?;
+    }
+    Ok(record)
+}
+
+pub fn read(record: &Bound<PyAny>) -> PyResult<Accumulator> {
+    let py = record.py();
+    let state = read_unchecked(record).map_err(|error| {
+        let is_damage = error.is_instance_of::<PyKeyError>(py)
+            || error.is_instance_of::<PyTypeError>(py)
+            || error.is_instance_of::<PyValueError>(py)
+            || error.is_instance_of::<PyOverflowError>(py);
+        if is_damage {
+            PyValueError::new_err(format!("the stored state of this IncrementalPCA is damaged ({error})"))
+        } else {
+            error
+        }
+    })?;
+    state.validate().map_err(exception)?;
+    Ok(state)
+}
+
+fn read_unchecked(record: &Bound<PyAny>) -> PyResult<Accumulator> {
+    Ok(Accumulator {
+        solver: stream_solver(&record.get_item("svd_solver")?)?,
+        summary: record.contains("rows")?.then(|| read_summary(record)).transpose()?,
+        waiting: array(record, "waiting")?,
+        epsilon_squares: record.get_item("epsilon_squares")?.extract()?,
+        all_single: record.get_item("all_single")?.extract()?,
+    })
+}
+
+fn read_summary(record: &Bound<PyAny>) -> PyResult<Summary> {
+    let moments = Moments {
+        rows: record.get_item("rows")?.extract()?,
+        centre: Centre { origin: array(record, "origin")?, offset: array(record, "offset")? },
+        scatter: Scatter::Diagonal(array(record, "squares")?),
+        noise: Noise::default(),
+    };
+    let gram = optional(record, "gram")?.map(|matrix| {
+        let substitution = Substitution {
+            columns: record.get_item("replaced_columns")?.extract()?,
+            vectors: array(record, "replacements")?,
+        };
+        PyResult::Ok(CheckedGram {
+            matrix,
+            substitution,
+            exposure: array(record, "exposure")?,
+            allowance: array(record, "allowance")?,
+        })
+    });
+    Ok(Summary {
+        moments,
+        spread: array(record, "spread")?,
+        gram: gram.transpose()?,
+        factor: optional(record, "factor")?,
+    })
+}

@@ -1,0 +1,248 @@
+//! The error bounds that the accuracy promise rests on. `docs/accuracy.md` derives them.
+//!
+//! Each constant is *derived*, or *fitted* to measured errors. `tests/test_invariants.py` holds every bound against
+//! the true error, and `tests/test_gram_rounding.py` and `tests/test_edges_of_the_checks.py` attack those of the
+//! Gram matrix. Throughout, d holds the norms of the columns of A, and `∘` multiplies entry by entry.
+
+use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
+
+use super::Survey;
+use crate::base::Precision;
+use crate::pass::{Facts, Noise};
+
+/// Fitted: an entry of a Gram matrix that is summed in blocks errs by up to this many `eps dᵢ dⱼ`.
+const ENTRY_ROUNDINGS: f64 = 12.0;
+/// Derived: a symmetric matrix of dimension c with independent errors of size σ has a norm of `2 √c σ` (Wigner).
+const WIGNER: f64 = 2.0;
+/// Derived: sums move to float64 after this many rows, and the errors of such runs are independent.
+const ROWS_PER_RUN: f64 = 2048.0;
+/// Fitted: averaging over runs gains at most this factor, because the data of different runs may be alike.
+const MOST_AVERAGING: f64 = 3.0;
+/// Fitted: a term that is added N times rounds the same way each time, and the sum errs by up to this times `N eps`.
+const REPEATED_TERM: f64 = 1.0 / 8.0;
+/// Fitted: the backward error of the eigensolver in `eps₆₄ λ₁`, and that of a sum of eigenvalues in `eps` times it.
+const EIGENSOLVER_ROUNDINGS: f64 = 8.0;
+/// Fitted: columns whose squared correlation reaches this round alike in float32, so their errors add up.
+const ALIKE: f64 = 1.0 - 2e-5;
+/// Fitted: Krylov's residuals stop falling at this many eps times the size of the products' rounding.
+pub const KRYLOV_FLOOR: f64 = 2.0;
+/// Derived: how far from orthonormal the basis of a quick Krylov run may be. It counts as that run's eps.
+pub const KRYLOV_SLACK: f64 = 1e-12;
+/// Derived: long float64 sums err by far less than this share of `s₁`, so a larger singular value is no artefact.
+pub const TINY: f64 = 1e-9;
+/// Fitted: a blocked QR decomposition and an SVD of dimension m move a singular value by up to this many `√m eps₆₄`
+/// times the norm that their rounding is relative to. It is also the level of the null rule.
+pub const SVD_ROUNDINGS: f64 = 10.0;
+
+/// Derived: τ, the least eigenvalue that a stream's Gram matrix must have at unit exposure. [`correlation_error`]
+/// over τ is a seventh of the promise, which leaves room for the sums of many batches.
+pub const STREAM_MARGIN: f64 = 1e-6;
+
+/// How far rounding and the eigensolver can move an eigenvalue of a correlation matrix with this largest one.
+pub fn correlation_error(largest: f64) -> f64 {
+    /// Fitted: the entries' share.
+    const ROUNDINGS: f64 = 64.0;
+    (ROUNDINGS + 2.0 * largest) * f64::EPSILON
+}
+
+/// How many times more a stream's columns are exposed to rounding if a pass adds this many terms one by one.
+pub fn exposure_of_long_sums(longest_sum: usize) -> f64 {
+    1.0 + REPEATED_TERM * longest_sum as f64 * f64::EPSILON / (STREAM_MARGIN * Precision::Double.promise())
+}
+
+/// The [`Facts::longest_sum`] whose rounding equals that of columns which are exposed this many times over.
+pub fn long_sum_of_exposure(times: f64) -> usize {
+    (ENTRY_ROUNDINGS * (times - 1.0) / REPEATED_TERM) as usize
+}
+
+/// `‖v ∘ d‖²` for each column v, given `d²`.
+pub fn weighted_squares(vectors: ArrayView2<f64>, squares: &Array1<f64>) -> Array1<f64> {
+    let mut sums = Array1::zeros(vectors.ncols());
+    for (row, square) in vectors.rows().into_iter().zip(squares) {
+        sums.zip_mut_with(&row, |sum, entry| *sum += entry * entry * square);
+    }
+    sums
+}
+
+/// The relative backward error of the SVD of a matrix of this shape, by QR. Blocks of rows are folded in one after
+/// another, so their errors add up as a random walk.
+pub fn svd_error(rows: usize, dimension: usize) -> f64 {
+    (SVD_ROUNDINGS * (dimension as f64).sqrt() + (rows as f64).sqrt()) * f64::EPSILON
+}
+
+/// The error of an eigenvalue whose square root errs by δ: `(s + δ)² - s²`.
+pub fn squared_error(value: f64, delta: f64) -> f64 {
+    delta * (2.0 * value.max(0.0).sqrt() + delta)
+}
+
+/// The relative error of a sum of squares of the survey.
+fn survey_error(survey: &Survey, facts: &Facts) -> f64 {
+    ENTRY_ROUNDINGS * survey.reading.precision.epsilon()
+        + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON
+}
+
+/// The error of the survey's sum of all eigenvalues. Over many columns, some of the rounding averages out.
+pub fn energy_error(survey: &Survey, facts: &Facts) -> f64 {
+    let rounding =
+        4.0 * survey.reading.precision.epsilon() + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON;
+    rounding * survey.energy() + survey.moments.noise.energy_error(facts.shape[0], survey.energy())
+}
+
+/// The rounding of a sum of Ritz values, from products that leave in a mean of this size.
+pub fn ritz_sum_error(epsilon: f64, energy: f64, mean_size: f64) -> f64 {
+    EIGENSOLVER_ROUNDINGS * epsilon * (energy + mean_size * energy.sqrt())
+}
+
+/// The relative error that a variance gets outside the solver: from the columns' divisors, and from being stored.
+pub fn model_error(survey: &Survey, facts: &Facts) -> f64 {
+    let scaling = if survey.goal.standardize { survey_error(survey, facts) } else { 0.0 };
+    scaling + 4.0 * facts.element.precision().epsilon()
+}
+
+/// The energy that axes with residuals r can miss: `Σ r² / λ`. A residual spreads over all directions, and a bound
+/// on an eigenvalue only over those of its cluster, which a fitted factor allows for.
+pub fn missed_energy(values: &Array1<f64>, errors: &Array1<f64>) -> f64 {
+    const SPREAD: f64 = 100.0;
+    SPREAD
+        * Zip::from(values)
+            .and(errors)
+            .fold(0.0, |sum, &value, &error| sum + if value > error { error * error / value } else { 0.0 })
+}
+
+/// The least eigenvalue that a float64 Gram matrix can hold, as a share of the largest.
+pub fn gram_range(promise: f64) -> f64 {
+    2.0 * EIGENSOLVER_ROUNDINGS * f64::EPSILON / promise
+}
+
+/// The backward error of the eigensolver on a matrix with this largest eigenvalue.
+pub fn eigensolver_error(largest: f64) -> f64 {
+    EIGENSOLVER_ROUNDINGS * f64::EPSILON * largest.abs()
+}
+
+/// How far rounding and quantization can move the eigenvalues of a Gram matrix.
+///
+/// Its entries err in proportion to `dᵢ dⱼ`, so this is far below the textbook `eps λ₁` when no one column dominates.
+pub struct GramError {
+    /// `d²`, about the origin of the sums.
+    pub squares: Array1<f64>,
+    pub precision: Precision,
+    /// The largest of them, with those of its near copies.
+    widest: f64,
+    trace: f64,
+    noise: Noise,
+    rows: usize,
+    longest_sum: f64,
+    truncation: f64,
+}
+
+impl GramError {
+    pub fn new(
+        matrix: ArrayView2<f64>,
+        squares: Array1<f64>,
+        precision: Precision,
+        noise: Noise,
+        rows: usize,
+        facts: &Facts,
+    ) -> Self {
+        let is_single = precision == Precision::Single;
+        let alone = squares.fold(0.0, |widest, &square| square.max(widest));
+        Self {
+            // In float64 the eigensolver's share covers the copies.
+            widest: if is_single { widest_with_copies(matrix, &squares, rows).max(alone) } else { alone },
+            trace: matrix.diag().sum(),
+            squares,
+            precision,
+            noise,
+            rows,
+            longest_sum: facts.longest_sum as f64,
+            truncation: if is_single { facts.truncation } else { 0.0 },
+        }
+    }
+
+    /// The sum of all eigenvalues but these.
+    fn rest(&self, values: ArrayView1<f64>) -> f64 {
+        (self.trace - values.sum()).max(0.0)
+    }
+
+    /// The most eigenvalues that can lie as close together as the last of these: no more than the trace allows.
+    fn cluster(&self, values: ArrayView1<f64>) -> f64 {
+        let last = values.last().map_or(0.0, |last| last.max(0.0));
+        (self.squares.len() as f64).min(values.len() as f64 + self.rest(values) / last)
+    }
+
+    /// The norm of the entries' rounding in a subspace of this dimension, for each unit of `d²`.
+    fn relative_rounding(&self, dimension: f64) -> f64 {
+        let averaging = (self.rows as f64 / ROWS_PER_RUN).sqrt().clamp(1.0, MOST_AVERAGING);
+        self.precision.epsilon() * (ENTRY_ROUNDINGS + WIGNER * dimension.sqrt() / averaging)
+            + REPEATED_TERM * self.longest_sum * f64::EPSILON
+    }
+
+    /// How far rounding can move one of these leading eigenvalues, the eigensolver's included.
+    pub fn rounding(&self, values: ArrayView1<f64>) -> f64 {
+        self.relative_rounding(self.cluster(values)) * self.widest
+            + eigensolver_error(values.first().copied().unwrap_or(0.0))
+    }
+
+    /// How far the entries' rounding can move the eigenvalue of a vector v, given `‖v ∘ d‖²`.
+    pub fn rounding_along(&self, weighted_square: f64) -> f64 {
+        self.relative_rounding(self.squares.len() as f64) * weighted_square
+    }
+
+    /// The norm of all the rounding, given the largest eigenvalue.
+    pub fn rounding_norm(&self, largest: f64) -> f64 {
+        self.rounding_along(self.widest) + eigensolver_error(largest)
+    }
+
+    /// `NᵀN` along a unit vector, for the noise N of quantization.
+    fn noise_energy(&self) -> f64 {
+        self.rows as f64 * self.noise.cell
+    }
+
+    /// How far quantization can move each of these leading eigenvalues.
+    pub fn quantization(&self, values: ArrayView1<f64>) -> Array1<f64> {
+        let cluster = self.cluster(values);
+        values.mapv(|value| {
+            self.noise_energy()
+                + if value > 0.0 { 2.0 * self.noise.shift(value, cluster) * value.sqrt() } else { 0.0 }
+        })
+    }
+
+    /// What truncated sums take from an eigenvalue. They take from every square alike.
+    pub fn truncation(&self, value: f64) -> f64 {
+        self.truncation * value
+    }
+
+    /// The norm of the whole error, outside the vectors of these leading eigenvalues. Quantization adds
+    /// `AᵀN + NᵀA + NᵀN` there, and `‖N‖² ≤ (√n + √m)² σ² ≤ 4 n σ²`.
+    pub fn beyond(&self, values: ArrayView1<f64>) -> f64 {
+        let last = values.last().map_or(0.0, |last| last.max(0.0));
+        2.0 * self.noise.crossed(last, self.rest(values))
+            + 4.0 * self.noise_energy()
+            + self.rounding_along(self.widest)
+    }
+
+    /// The sum of the eigenvalues that were not kept, if it keeps the promise.
+    pub fn discarded(&self, values: ArrayView1<f64>, promise: f64) -> Option<f64> {
+        // The diagonal's errors are independent, except those of repeated terms and of truncation.
+        let independent =
+            EIGENSOLVER_ROUNDINGS * self.precision.epsilon() * self.squares.dot(&self.squares).sqrt();
+        let alike = eigensolver_error(self.trace)
+            + REPEATED_TERM * self.longest_sum * f64::EPSILON * self.trace
+            + self.truncation(self.trace);
+        let error = independent + alike + self.noise.energy_error(self.rows, self.rest(values));
+        Some(self.trace - values.sum()).filter(|rest| error <= promise * rest)
+    }
+}
+
+/// The largest sum of `d²` over a column and its near copies.
+fn widest_with_copies(matrix: ArrayView2<f64>, squares: &Array1<f64>, rows: usize) -> f64 {
+    // A column whose squares vanished in float32 would pass for a copy of any other.
+    let visible = rows as f64 * f64::from(f32::MIN_POSITIVE);
+    let diagonal = matrix.diag().mapv(|square| square.max(visible));
+    let with_copies = |(row, own): (ArrayView1<f64>, &f64)| {
+        Zip::from(row).and(&diagonal).and(squares).fold(0.0, |sum, cell, other, &square| {
+            sum + if cell * cell >= ALIKE * own * other { square } else { 0.0 }
+        })
+    };
+    matrix.rows().into_iter().zip(&diagonal).map(with_copies).fold(0.0, f64::max)
+}

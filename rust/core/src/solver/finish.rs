@@ -1,0 +1,139 @@
+//! From a solver's eigenpairs to the result: tiny eigenvalues confirmed, axes on the feature side, null directions
+//! last, and what the axes leave measured.
+
+use ndarray::{Array1, ArrayView1, Zip, s};
+
+use super::bounds::{self, TINY};
+use super::problem::{Problem, Solution};
+use super::{Solver, Spectrum, Want, other_side};
+use crate::base::Result;
+use crate::linalg::{Backend, Eigen, Keep, Random, copy, orthonormalize};
+
+pub enum Finished {
+    /// See [`Decomposition`](super::Decomposition) and [`Report`](super::Report).
+    Done { spectrum: Spectrum, discarded: f64, error: f64 },
+    /// Null directions have taken the place of real ones, so this many eigenpairs must be found.
+    Needs(usize),
+}
+
+pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Finished> {
+    let Problem { cx, survey, plan, .. } = problem;
+    let [n, p] = problem.facts.shape;
+    let Solution { values, mut vectors, errors, discarded, precision, solver } =
+        confirm(problem, solution.truncated(n.min(p)))?;
+    let singular = values.mapv(|value| value.max(0.0).sqrt());
+    let by_columns = !plan.transposed && solver != Solver::Randomized;
+    let null_level = survey.null.certain_level(singular.first().copied().unwrap_or(0.0), by_columns);
+    if plan.transposed {
+        problem.log.step("axes");
+        let mut reading = problem.reading.clone();
+        reading.precision = precision;
+        let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
+        vectors = other_side(cx, problem.pass(), &reading, vectors.view(), &real)?.0;
+    }
+    let found = singular.len();
+    let least = singular.last().copied().unwrap_or(0.0);
+    let mut spectrum = Spectrum::new(cx, singular, vectors.reversed_axes(), None, survey, by_columns)?;
+    let error = relative_error(problem, &values, &errors, &spectrum, solver);
+
+    let wanted = match survey.goal.want {
+        Want::Count(count) => count,
+        Want::Fraction(_) => {
+            survey.keep(survey.goal.want).among(&spectrum.singular.pow2()).unwrap_or(found + 1)
+        }
+    };
+    let has_rest = found < problem.most_rank();
+    let may_be_displaced = spectrum.rank() < wanted.min(found) && least > null_level;
+    let mut rest = 0.0;
+    if has_rest && (survey.goal.centre || may_be_displaced) {
+        rest = match discarded {
+            Some(rest) => rest,
+            None => {
+                measure_rest(problem, &mut spectrum, bounds::missed_energy(&values, &errors), by_columns)?
+            }
+        };
+        if survey.null.is_null_rest(rest, &spectrum, plan.is_graded) {
+            rest = 0.0;
+        }
+    }
+    if may_be_displaced && rest > 0.0 {
+        // Twice as many as are missing, in case more null directions follow.
+        return Ok(Finished::Needs((found + 2 * (wanted - spectrum.rank())).min(n).min(p)));
+    }
+    // Beside real directions that are left out, the null ones count too: they are part of every residual.
+    let leaves_real = rest > 0.0 || spectrum.rank() > wanted;
+    let discarded = rest + if leaves_real { spectrum.null_energy } else { 0.0 };
+    if let Keep::Count(count) = survey.keep(survey.goal.want) {
+        let surplus = spectrum.singular.slice(s![count.min(found)..]).pow2().sum();
+        return Ok(Finished::Done {
+            spectrum: spectrum.truncated(count),
+            discarded: discarded + surplus,
+            error,
+        });
+    }
+    Ok(Finished::Done { spectrum, discarded, error })
+}
+
+/// Finds tiny eigenvalues again, by Rayleigh-Ritz on all the vectors. What rounding leaves of a large direction in
+/// a null one would otherwise pose as a component.
+fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solution> {
+    let Problem { survey, plan, .. } = problem;
+    let largest = solution.values.first().map_or(0.0, |value| value.sqrt());
+    let is_null = |singular: f64, vector: ArrayView1<f64>| match plan.transposed {
+        true => singular <= survey.null.certain_level(largest, false),
+        false => survey.null.is_null(singular, vector, None),
+    };
+    let none_suspect = Zip::from(&solution.values).and(&solution.errors).and(solution.vectors.columns()).all(
+        |&value, &error, vector| {
+            !(value.sqrt() < TINY * largest && error > plan.promise * value) || is_null(value.sqrt(), vector)
+        },
+    );
+    if none_suspect {
+        return Ok(solution);
+    }
+    problem.log.step("confirmation");
+    let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, solution.vectors.view(), true)?;
+    Ok(Solution { values, vectors, ..solution })
+}
+
+/// The sum of squares that the axes leave, from the residuals themselves. `missed` is how much of it may be due
+/// to the errors of the axes. If that matters, one power step `V ← orth(AᵀA V)` first makes them backward stable.
+fn measure_rest<B: Backend>(
+    problem: &Problem<B>,
+    spectrum: &mut Spectrum,
+    missed: f64,
+    by_columns: bool,
+) -> Result<f64> {
+    let Problem { cx, backend, survey, plan, .. } = *problem;
+    let reading = &survey.reading.in_double();
+    let measure = |spectrum: &Spectrum| {
+        problem.log.step("residual");
+        problem.pass().residual(cx, reading, spectrum.axes.view())
+    };
+    let rest = measure(spectrum)?;
+    if missed <= plan.promise * rest || survey.null.is_null_rest(rest, spectrum, plan.is_graded) {
+        return Ok(rest);
+    }
+    problem.log.step("power step");
+    let image = problem.pass().normal(cx, reading, &backend.upload(cx, spectrum.axes.t())?)?;
+    let basis = orthonormalize(cx, backend, &[], image, spectrum.axes.ncols(), &mut Random::new(0))?.0;
+    let Eigen { values, vectors } = problem.rayleigh_ritz(reading, backend.download(basis)?.view(), true)?;
+    *spectrum = Spectrum::new(cx, values.sqrt(), copy(vectors.t())?, None, survey, by_columns)?;
+    measure(spectrum)
+}
+
+/// The largest bound on the relative error of an eigenvalue that is not null, as the model will store it.
+fn relative_error<B: Backend>(
+    problem: &Problem<B>,
+    values: &Array1<f64>,
+    errors: &Array1<f64>,
+    spectrum: &Spectrum,
+    solver: Solver,
+) -> f64 {
+    if solver == Solver::Randomized {
+        return f64::NAN;
+    }
+    let real = &spectrum.order[..spectrum.rank()];
+    let worst = real.iter().map(|&i| errors[i] / values[i]).fold(0.0, f64::max);
+    worst + bounds::model_error(problem.survey, &problem.facts)
+}

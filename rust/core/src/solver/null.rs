@@ -1,0 +1,139 @@
+//! Which directions hold nothing but rounding.
+//!
+//! Let d be the norms of the columns of the matrix to decompose, and r their norms before centring. A direction v
+//! with singular value s is *null* if
+//!
+//! - arithmetic explains it: `s ≤ 10 √min(n, p) eps₆₄ ‖v ∘ d‖`, with `s₁` in place of the norm where a solver
+//!   cannot do better; or
+//! - it is a dependence among columns that holds to the rounding of the stored values: both `s ≤ 2 eps ‖v ∘ r‖`
+//!   and `s ≤ 0.01 ‖v ∘ d‖`. The second test keeps a column that is merely stored coarsely.
+
+use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
+
+use super::Spectrum;
+use super::bounds::SVD_ROUNDINGS;
+
+/// Storing a value errs by `eps / 2`, and the arithmetic that made it by a few times that.
+pub const STORED_ROUNDINGS: f64 = 2.0;
+/// In a dependence, the columns cancel to this share of their norms.
+const CANCELLATION: f64 = 0.01;
+/// Columns are graded if those beyond the largest few hold less than this share of the largest one's squares.
+/// An error of `eps₆₄ s₁` then comes near the promise.
+const GRADED: f64 = 1e-12;
+/// Large columns may depend on each other, so this many more than k count among the largest few.
+const SPARE_COLUMNS: usize = 8;
+
+pub struct NullRule {
+    /// `d²`.
+    squares: Array1<f64>,
+    /// `(2 eps r)²`, and 0 for a constant column: rounding it makes no variance.
+    stored: Array1<f64>,
+    /// `(10 √min(n, p) eps₆₄)²`.
+    arithmetic: f64,
+    varying: usize,
+    /// The least and the greatest `d²` of the columns that vary.
+    least: f64,
+    greatest: f64,
+    /// Bounds on the `s²` up to which the second rule holds, over all directions.
+    least_stored: f64,
+    greatest_stored: f64,
+}
+
+impl NullRule {
+    /// From `d²` and `r²` of a matrix of this many rows, whose values were stored with this eps.
+    pub fn new(squares: Array1<f64>, raw_squares: Array1<f64>, rows: usize, epsilon: f64) -> Self {
+        let mut stored = raw_squares;
+        let (mut least, mut greatest) = (f64::INFINITY, 0f64);
+        let (mut least_stored, mut greatest_stored) = (f64::INFINITY, 0f64);
+        let mut varying = 0;
+        for (stored, &square) in stored.iter_mut().zip(&squares) {
+            *stored *= if square > 0.0 { (STORED_ROUNDINGS * epsilon).powi(2) } else { 0.0 };
+            if square > 0.0 {
+                varying += 1;
+                (least, greatest) = (least.min(square), greatest.max(square));
+                least_stored = least_stored.min(stored.min(CANCELLATION.powi(2) * square));
+                greatest_stored = greatest_stored.max(*stored);
+            }
+        }
+        let arithmetic = (SVD_ROUNDINGS * f64::EPSILON).powi(2) * rows.min(squares.len()) as f64;
+        Self { squares, stored, arithmetic, varying, least, greatest, least_stored, greatest_stored }
+    }
+
+    /// `d²`.
+    pub fn column_squares(&self) -> &Array1<f64> {
+        &self.squares
+    }
+
+    /// The number of columns that are not constant.
+    pub fn varying_columns(&self) -> usize {
+        self.varying
+    }
+
+    /// Whether, for k components, only errors relative to each column's own norm will do.
+    pub fn is_graded(&self, k: usize) -> bool {
+        if self.least >= GRADED * self.greatest {
+            return false;
+        }
+        let mut varying = Vec::from_iter(self.squares.iter().copied().filter(|&square| square > 0.0));
+        let largest_few = (k + SPARE_COLUMNS).min(varying.len() - 1);
+        let (_, next, rest) = varying.select_nth_unstable_by(largest_few, |a, b| b.total_cmp(a));
+        *next + rest.iter().sum::<f64>() < GRADED * self.greatest
+    }
+
+    /// A singular value up to this is null in any direction outside the constant columns, given the largest.
+    /// `by_columns` says that the solver's errors are relative to `‖v ∘ d‖`.
+    pub fn certain_level(&self, largest: f64, by_columns: bool) -> f64 {
+        let relative_to = if by_columns { self.least } else { largest * largest };
+        if self.varying == 0 { 0.0 } else { (self.arithmetic * relative_to).max(self.least_stored).sqrt() }
+    }
+
+    /// Whether this direction is null. `largest` is `s₁`, if the solver's errors are relative to that.
+    pub fn is_null(&self, singular: f64, axis: ArrayView1<f64>, largest: Option<f64>) -> bool {
+        let value = singular * singular;
+        if value <= self.arithmetic * largest.map_or(0.0, |largest| largest * largest) {
+            return true;
+        }
+        value <= self.greatest_stored.max(self.arithmetic * self.greatest)
+            && self.explains(value, &axis.pow2(), 1.0)
+    }
+
+    /// Whether all directions outside the axes can be null, given the sum of their eigenvalues.
+    pub fn is_null_rest(&self, energy: f64, spectrum: &Spectrum, by_columns: bool) -> bool {
+        /// Many directions do not all reach the level of one: storing a value errs by a quarter of it.
+        const TYPICAL: f64 = 1.0 / 16.0;
+        if energy
+            <= self.arithmetic
+                * spectrum.singular.first().filter(|_| !by_columns).map_or(0.0, |largest| largest * largest)
+        {
+            return true;
+        }
+        let columns = self.varying as f64;
+        energy <= columns * self.greatest_stored.max(self.arithmetic * self.greatest)
+            && self.explains(energy, &uncovered(spectrum.axes.view()), TYPICAL)
+    }
+
+    /// The two rules, for directions that put these squared weights on the columns.
+    fn explains(&self, energy: f64, weights: &Array1<f64>, share_of_stored: f64) -> bool {
+        let centred = weights.dot(&self.squares);
+        energy <= self.arithmetic * centred
+            || energy <= (share_of_stored * weights.dot(&self.stored)).min(CANCELLATION.powi(2) * centred)
+    }
+}
+
+/// The diagonal of the projector `P = I - Vᵀ V` onto what orthonormal rows V leave out.
+pub fn uncovered(axes: ArrayView2<f64>) -> Array1<f64> {
+    /// Below this, `1 - Σ v²` has lost too many digits.
+    const CANCELS: f64 = 1e-8;
+    let mut shares = Array1::ones(axes.ncols());
+    for axis in axes.rows() {
+        Zip::from(&mut shares).and(axis).for_each(|share, entry| *share -= entry * entry);
+    }
+    for (j, share) in shares.iter_mut().enumerate().filter(|(_, share)| **share < CANCELS) {
+        // P = P², so a tiny diagonal entry is the sum of squares of the others in its column.
+        let mut column = Array1::zeros(axes.ncols());
+        axes.rows().into_iter().for_each(|axis| column.scaled_add(axis[j], &axis));
+        column[j] = 0.0;
+        *share = column.dot(&column);
+    }
+    shares
+}

@@ -1,0 +1,161 @@
+"""No real component is erased by a column's units or rounding, and every solver agrees on what is null."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from graded import CONVERGED_FITS, FITS, centred, exact_variances, sensors
+from numpy.testing import assert_allclose
+from reference import PROMISE, assert_orthonormal, gaussian, planted
+from sklearn.datasets import load_breast_cancer, load_wine
+
+import seraplot as sp
+
+WINE = load_wine().data
+converged = pytest.mark.parametrize("how", CONVERGED_FITS)
+every_fit = pytest.mark.parametrize("how", FITS)
+
+
+def assert_exact(model, X, scale=False):
+    k, rtol = model.n_components_, PROMISE[model.components_.dtype.name]
+    expected = exact_variances(X, scale)
+    assert_allclose(model.explained_variance_, expected[:k], rtol=rtol)
+    assert_allclose(centred(model.transform(X)).var(axis=0, ddof=1), expected[:k], rtol=10 * rtol)
+    assert_orthonormal(model.components_)
+    if k < min(X.shape[0] - 1, X.shape[1]):
+        assert_allclose(model.noise_variance_, expected[k:].sum() / (X.shape[1] - k), rtol=rtol)
+
+
+@converged
+@pytest.mark.parametrize("k", [3, 14])
+def test_a_column_that_is_constant_but_for_rounding_is_constant(how, k, dtype):
+    table = WINE.astype(dtype)
+    rate = table[:, 0] * dtype(0.19) / table[:, 0]
+    rate[5] = np.nextafter(rate[5], dtype(1))
+    model = FITS[how](k, np.c_[table, rate], scale=True)
+    real = min(k, 13)
+    assert_allclose(
+        model.explained_variance_[:real], exact_variances(table, True)[:real], PROMISE[dtype.__name__]
+    )
+    assert model.scale_[13] == 1
+    assert_allclose(model.mean_[13], 0.19, rtol=1e-6)
+    assert not model.components_[:real, 13].any()
+    assert not model.explained_variance_[real:].any()
+
+
+@converged
+def test_a_fraction_is_reached_beside_such_a_column(how):
+    total = np.where(np.arange(len(WINE)) == 5, 0.1 + 0.2, 0.3)
+    model = FITS[how](0.9, np.c_[WINE, total], scale=True)
+    assert model.n_components_ == sp.PCA(0.9, scale=True).fit(WINE).n_components_ == 8
+
+
+def test_such_a_column_in_wide_data():
+    X = gaussian(0, 20, 300)
+    model = sp.PCA(5, scale=True).fit(np.c_[X, np.where(np.arange(20) == 5, 0.1 + 0.2, 0.3)])
+    assert_allclose(model.explained_variance_, exact_variances(X, True)[:5], rtol=1e-7)
+
+
+@converged
+@pytest.mark.parametrize("k", [1, 3, 11])
+def test_unix_time_in_float32_is_data(how, k):
+    X = np.c_[1.7e9 + np.linspace(0, 600, 2000), sensors()].astype(np.float32)
+    assert_exact(FITS[how](k, X), X)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_years_in_float16_are_data(scale):
+    X = np.c_[2020 + np.arange(2000) % 4, sensors()].astype(np.float16)
+    assert_exact(sp.PCA(11, scale=scale).fit(X), X, scale)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_one_float32_row_does_not_coarsen_a_stream(scale):
+    X = np.c_[1.7e9 + np.linspace(0, 600, 2000), sensors()]
+    X[0] = X[0].astype(np.float32)
+    model = sp.IncrementalPCA(2, scale=scale).partial_fit(X[:1].astype(np.float32)).partial_fit(X[1:])
+    assert_allclose(model.explained_variance_, exact_variances(X, scale)[:2], rtol=1e-7)
+
+
+@converged
+@pytest.mark.parametrize("k", [1, 4, 11])
+@pytest.mark.parametrize("span", [3e8, 2.6e15, 1e19])
+def test_a_column_in_huge_units_costs_the_others_no_digits(how, k, span):
+    X = np.insert(sensors(), 4, span * np.linspace(4.5, 5.5, 2000), axis=1)
+    assert_exact(FITS[how](k, X), X)
+
+
+@every_fit
+@pytest.mark.parametrize(("n", "p", "k"), [(40, 300, 5), (40, 300, 39), (600, 200, 4)])
+def test_huge_units_among_many_columns(how, n, p, k):
+    X = sensors(n, p)
+    X[:, 7] *= 1e15
+    X[:, 50] *= 1e9
+    assert_exact(FITS[how](k, X), X)
+
+
+@converged
+def test_units_that_fall_evenly_over_twenty_decades(how):
+    X = sensors(500, 40) * np.random.RandomState(0).permutation(np.logspace(10, -10, 40))
+    assert_exact(FITS[how](40, X), X)
+
+
+@converged
+def test_two_clocks_in_nanoseconds_that_nearly_agree(how):
+    start = 1.7e18 + np.linspace(0, 2.6e15, 2000)
+    X = np.c_[start, start + 1e7 * gaussian(9, 2000), sensors()]
+    assert_allclose(FITS[how](5, X).explained_variance_, exact_variances(X)[:5], rtol=1e-6)
+
+
+@converged
+def test_the_unscaled_breast_cancer_table(how, dtype):
+    X = load_breast_cancer().data.astype(dtype)
+    assert_allclose(FITS[how](None, X).explained_variance_, exact_variances(X), rtol=PROMISE[dtype.__name__])
+
+
+def test_huge_units_in_an_svd_and_in_ridge_regression():
+    X, w = np.c_[1e15 * gaussian(7, 2000), sensors()], np.r_[1e-15, gaussian(8, 10)]
+    X -= X.mean(axis=0)
+    for s in (sp.svd(X)[1], sp.TruncatedSVD(11).fit(X).singular_values_):
+        assert_allclose(s**2 / 1999, exact_variances(X), rtol=1e-7)
+    assert_allclose(sp.ridge(X, X @ w, 0), w, rtol=1e-9)
+
+
+@pytest.mark.parametrize("n", [50, 2000])
+@pytest.mark.parametrize("held_as", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("dtype", "span"), [(np.float64, 1e15), (np.float32, 1e6)])
+def test_residuals_beside_a_column_in_huge_units(n, held_as, dtype, span):
+    X = np.c_[span * gaussian(7, n), sensors(n, 100)].astype(dtype)
+    model = sp.PCA(3).fit(held_as(X))
+    total = model.reconstruction_error(held_as(X)).sum(dtype=float)
+    assert_allclose(total / (n - 1), exact_variances(X)[3:].sum(), rtol=PROMISE[dtype.__name__])
+
+
+@converged
+def test_a_null_direction_does_not_take_the_place_of_a_real_one(how):
+    """A float32 total differs from the sum of its large parts by more than the sensors vary."""
+    parts = (1e9 + 1e7 * gaussian(5, 2000, 2)).astype(np.float32)
+    X = np.c_[parts, parts.sum(axis=1), sensors()].astype(np.float32)
+    expected = exact_variances(X)
+    assert expected[2] > 5 * expected[3]
+    assert_allclose(FITS[how](4, X).explained_variance_, expected[[0, 1, 3, 4]], rtol=1e-4)
+    assert_allclose(FITS[how](None, X).explained_variance_, [*np.delete(expected, 2), 0], rtol=1e-4)
+
+
+def singular_tables():
+    falling = gaussian(0, 400, 30) * np.logspace(0, -3, 30)
+    yield "zero columns", np.c_[falling, np.zeros((400, 3))]
+    yield "copies", np.c_[falling, falling[:, [0, 15, 29]]]
+    yield "rotated", planted(400, 90, np.logspace(0, -3, 30))
+    yield "wide", planted(60, 200, np.logspace(0, -3, 30))
+    yield "float32", planted(400, 90, np.logspace(0, -2, 30)).astype(np.float32)
+
+
+@converged
+@pytest.mark.parametrize("X", [pytest.param(X, id=name) for name, X in singular_tables()])
+def test_every_solver_calls_a_singular_model_singular(how, X):
+    assert np.isfinite(FITS[how](29, X).score(X))
+    for k in (30, 32):
+        model = FITS[how](k, X)
+        assert np.count_nonzero(model.explained_variance_) == 30
+        with pytest.raises(ValueError, match="singular"):
+            model.score(X)
