@@ -1,7 +1,7 @@
 """For a process that runs on the stand-in: its counters, and arrays like those of other GPU libraries."""
 
 import ctypes
-from ctypes import byref, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_double, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
@@ -9,7 +9,7 @@ driver = ctypes.CDLL("libcuda.so")
 
 
 class Copies(ctypes.Structure):
-    _fields_ = (("calls", c_uint64), ("bytes", c_uint64))
+    _fields_ = (("calls", c_uint64), ("bytes", c_uint64), ("largest", c_uint64), ("head", c_double * 8))
 
 
 def copies_of(call):

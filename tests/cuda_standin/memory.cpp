@@ -11,6 +11,9 @@ namespace {
 // The layout of `Copies` in gpu.py.
 struct Copies {
     u64 calls, bytes;
+    // The size of the first of the largest copies, and how it begins, which shows the layout of a matrix.
+    u64 largest;
+    double head[8];
 };
 
 std::mutex mutex;
@@ -33,6 +36,10 @@ int copy(void* to, const void* from, std::size_t bytes, void* stream, Copies& co
     std::lock_guard lock(mutex);
     count.calls += 1;
     count.bytes += bytes;
+    if (bytes > count.largest) {
+        count.largest = bytes;
+        std::memcpy(count.head, from, std::min(bytes, sizeof count.head));
+    }
     return SUCCESS;
 }
 

@@ -5,7 +5,7 @@
 //! combine:  Y <- Y + V W   W comes from the host
 //! ```
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, Order};
 
 use super::kernels::Update;
 use super::runtime::{Gpu, Matrix, View};
@@ -45,6 +45,13 @@ impl Backend for Gpu {
 
     fn download(&self, block: Matrix) -> Result<Array2<f64>> {
         self.get(block.view())
+    }
+
+    fn collect(&self, blocks: Vec<Matrix>, len: usize, order: Order) -> Result<Array2<f64>> {
+        self.joined(&blocks, len, |vectors| match order {
+            Order::ColumnMajor => Ok(self.get(vectors.t())?.reversed_axes()),
+            _ => self.get(vectors),
+        })
     }
 
     fn inner(&self, cx: &Context, left: &[Matrix], right: &Matrix) -> Result<Array2<f64>> {

@@ -1,10 +1,10 @@
 //! Where long vectors live, so that algorithms on them are written once for the host and for a GPU.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, Order};
 
 use super::copies::converted;
 use super::matmul::{combine, inner};
-use super::{Eigen, Keep, eigh};
+use super::{Eigen, Keep, eigh, side_by_side};
 use crate::base::{Context, Result};
 
 // Nominal seconds on the reference machine. `cargo bench -p seraplot` fits them.
@@ -32,6 +32,10 @@ pub trait Backend {
 
     /// Moves a block to the host.
     fn download(&self, block: Self::Block) -> Result<Array2<f64>>;
+
+    /// Moves finished vectors of this length to the host, side by side. `order` is the layout that the caller
+    /// wants in the end. A backend that transposes faster than the host gives it, and the host's own need not.
+    fn collect(&self, blocks: Vec<Self::Block>, len: usize, order: Order) -> Result<Array2<f64>>;
 
     /// `leftᵀ right`.
     fn inner(&self, cx: &Context, left: &[Self::Block], right: &Self::Block) -> Result<Array2<f64>>;
@@ -73,6 +77,10 @@ impl Backend for Cpu {
 
     fn download(&self, block: Array2<f64>) -> Result<Array2<f64>> {
         Ok(block)
+    }
+
+    fn collect(&self, blocks: Vec<Array2<f64>>, len: usize, _: Order) -> Result<Array2<f64>> {
+        side_by_side(len, blocks.into_iter().map(Ok))
     }
 
     fn inner(&self, cx: &Context, left: &[Array2<f64>], right: &Array2<f64>) -> Result<Array2<f64>> {

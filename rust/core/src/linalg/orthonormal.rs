@@ -10,7 +10,7 @@
 
 use std::slice::from_ref;
 
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array1, Array2, Order, s};
 
 use super::cholesky::{cholesky, growth, invert_triangle};
 use super::lapack::admit;
@@ -115,15 +115,18 @@ pub fn orthonormalize<B: Backend>(
 
 /// Q, on the host, and R of a block that is expected to be orthonormal but for columns of zeros. Columns that are
 /// within `slack` of that stay as they are. The rest are made so in order, which takes from each what leaked
-/// into it from the earlier ones.
+/// into it from the earlier ones. Q leaves the backend once, by [`Backend::collect`] in this `order`.
 pub fn straighten<B: Backend>(
     cx: &Context,
     backend: &B,
     mut block: B::Block,
     len: usize,
     slack: f64,
+    order: Order,
 ) -> Result<(Array2<f64>, Array2<f64>)> {
-    let (mut r, random) = (backend.inner(cx, from_ref(&block), &block)?, &mut Random::new(0));
+    let collect = |block| backend.collect(vec![block], len, order);
+    let mut r = backend.inner(cx, from_ref(&block), &block)?;
+    let random = &mut Random::new(0);
     let width = r.nrows();
     let empty = Vec::from_iter((0..width).filter(|&j| r[[j, j]] == 0.0));
     empty.iter().for_each(|&j| r[[j, j]] = 1.0);
@@ -141,14 +144,14 @@ pub fn straighten<B: Backend>(
         block = backend.combine(cx, None, &[block], inverse.view())?;
     } else {
         let (q, _, r) = orthonormalize(cx, backend, &[], block, len, random)?;
-        return Ok((backend.download(q)?, r));
+        return Ok((collect(q)?, r));
     }
     if empty.is_empty() {
-        return Ok((backend.download(block)?, r));
+        return Ok((collect(block)?, r));
     }
     let fresh = backend.upload(cx, random.block(len, empty.len())?.view())?;
-    let fresh = backend.download(orthonormalize(cx, backend, from_ref(&block), fresh, len, random)?.0)?;
-    let mut q = backend.download(block)?;
+    let fresh = collect(orthonormalize(cx, backend, from_ref(&block), fresh, len, random)?.0)?;
+    let mut q = collect(block)?;
     for (&j, column) in empty.iter().zip(fresh.columns()) {
         q.column_mut(j).assign(&column);
         r[[j, j]] = 0.0;

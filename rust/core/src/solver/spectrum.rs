@@ -157,6 +157,8 @@ pub fn other_side<B: Backend>(
     // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
     let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
     let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };
-    let (q, r) = straighten(cx, op.backend(), image, len, slack)?;
+    // The axes of wide data end as the rows of a row-major matrix.
+    let order = if reading.transposed { ndarray::Order::ColumnMajor } else { ndarray::Order::RowMajor };
+    let (q, r) = straighten(cx, op.backend(), image, len, slack, order)?;
     Ok((q, r * singular))
 }
