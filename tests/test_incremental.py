@@ -28,7 +28,7 @@ from sklearn.utils import estimator_checks
 
 import seraplot as sp
 
-both_solvers = pytest.mark.parametrize("solver", ["covariance", "full"])
+both_solvers = pytest.mark.parametrize("solver", ["auto", "covariance", "full"])
 
 
 def streamed(X, size, k=5, **parameters):
@@ -98,7 +98,8 @@ def test_a_wild_first_batch_does_not_hide_small_components():
 def test_full_solver_resolves_what_the_covariance_cannot():
     X = planted(2000, 8, np.geomspace(1, 1e-11, 8))
     assert_allclose(streamed(X, 600, 8, svd_solver="full").singular_values_, Oracle(X).s, rtol=1e-4)
-    assert streamed(X, 600, 8).singular_values_[-1] == 0
+    assert_allclose(streamed(X, 600, 8).singular_values_, Oracle(X).s, rtol=1e-4)
+    assert streamed(X, 600, 8, svd_solver="covariance").singular_values_[-1] == 0
 
 
 @both_solvers
@@ -223,7 +224,7 @@ def test_batches_must_match():
         model.partial_fit(np.ones((4, 2)))
     with pytest.raises(ValueError, match="0 sample"):
         model.partial_fit(frame[:0])
-    with pytest.raises(ValueError, match="svd_solver='covariance' cannot be joined"):
+    with pytest.raises(ValueError, match="svd_solver='auto' cannot be joined"):
         model.set_params(svd_solver="full").partial_fit(frame)
     assert model.n_samples_seen_ == 40
 
@@ -234,7 +235,7 @@ def test_batches_must_match():
         ({"n_components": 4}, ValueError, "n_components=4 must be between 0 and n_features=3"),
         ({"n_components": 1.5}, ValueError, "fraction"),
         ({"svd_solver": "krylov"}, ValueError, "'covariance' or 'full'"),
-        ({"svd_solver": "foo"}, ValueError, "must be 'covariance' or 'full' .* not 'foo'$"),
+        ({"svd_solver": "foo"}, ValueError, "must be 'auto', 'covariance' or 'full' .* not 'foo'$"),
         ({"scale": "yes"}, TypeError, "scale"),
         ({"whiten": "yes"}, TypeError, "whiten must be True or False"),
         ({"batch_size": 0}, ValueError, "batch_size=0"),

@@ -18,7 +18,7 @@ def untidy_table(seed):
     ) * rng.standard_normal((n, p))
     X += rng.choice([0, 3, 1000], p)
     for j in rng.choice(p, 3, replace=False):
-        X[:, j] = [np.full(n, 0.1), rng.poisson(2, n), np.arange(n) % 17 == 0, X[:, j]][rng.randint(4)]
+        X[:, j] = [np.full(n, 0.1), rng.poisson(2, n), np.arange(n) % 29 == j % 29, X[:, j]][rng.randint(4)]
     X *= 10.0 ** (rng.uniform(-1, 1, p) * rng.choice([0, 1, 4]))
     return X.astype(rng.choice([np.float32, np.float64]))
 
@@ -47,7 +47,9 @@ def test_each_variance_is_that_of_its_scores(case):
     fit, X, _, promise = case
     model = fit(4)
     scores = centred(X) / model.scale_ @ model.components_.T
-    assert_allclose(scores.var(axis=0, ddof=1), model.explained_variance_, rtol=2 * promise)
+    real = model.explained_variance_ > 0
+    assert_allclose(scores.var(axis=0, ddof=1)[real], model.explained_variance_[real], rtol=2 * promise)
+    assert_array_less(scores.var(axis=0)[~real], promise * model.explained_variance_[real].min())
 
 
 def test_one_more_column_lowers_no_variance(case):

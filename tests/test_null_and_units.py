@@ -112,6 +112,13 @@ def test_the_unscaled_breast_cancer_table(how, dtype):
     assert_allclose(FITS[how](None, X).explained_variance_, exact_variances(X), rtol=PROMISE[dtype.__name__])
 
 
+@converged
+def test_a_round_trip_beside_huge_units_restores_the_small_columns(how):
+    X = np.insert(sensors(), 4, 2.6e15 * np.linspace(4.5, 5.5, 2000), axis=1)
+    model = FITS[how](None, X)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, rtol=1e-9, atol=1e-9)
+
+
 def test_huge_units_in_an_svd_and_in_ridge_regression():
     X, w = np.c_[1e15 * gaussian(7, 2000), sensors()], np.r_[1e-15, gaussian(8, 10)]
     X -= X.mean(axis=0)

@@ -247,7 +247,7 @@ class IncrementalPCA(ProbabilisticPCA):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if plain := state.get("_stream"):
+        if plain := vars(self).get("_stream"):
             self._stream = _Stream(_native.Accumulator.restore(plain["rows"]), plain["last"])
 
 

@@ -77,6 +77,11 @@ impl<'a, T: Real> Measure<'a, T> {
         gemm(cx.simd, scores.view_mut(), Update::Replace, tile.view(), self.forward.panel(), ahead);
         if let Some(back) = &self.back {
             gemm(cx.simd, tile.view_mut(), Update::Add, scores.view(), back.panel(), ahead);
+            if self.form.reprojects {
+                spare.reshape(scores.dim()[0], k)?;
+                gemm(cx.simd, spare.view_mut(), Update::Replace, tile.view(), self.forward.panel(), ahead);
+                gemm(cx.simd, tile.view_mut(), Update::Add, spare.view(), back.panel(), ahead);
+            }
         }
         evaluate(cx.simd, self, scores, tile, out);
         Ok(())

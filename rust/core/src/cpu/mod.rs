@@ -54,6 +54,6 @@ fn residual(
     axes: ArrayView2<f64>,
 ) -> Result<f64> {
     let mut distances = zeros::<f64>(rows, 1)?;
-    x.measure(cx, &Quadratic::residual(reading.clone(), axes.into()), distances.view_mut().into())?;
+    x.measure(cx, &Quadratic::residual(reading.clone(), axes), distances.view_mut().into())?;
     Ok(distances.sum())
 }

@@ -163,6 +163,16 @@ impl<'a, 'b> Writer<'a, 'b> {
             let width = if form.outside != 0.0 || k == 0 { p } else { 0 };
             if width > 0 {
                 gpu.multiply_into(a.real, scores.view(), weights.view().t(), rest.view(), Update::Subtract)?;
+                if form.reprojects {
+                    let left = gpu.multiply(a.real, rest.view(), weights.view())?;
+                    gpu.multiply_into(
+                        a.real,
+                        left.view(),
+                        weights.view().t(),
+                        rest.view(),
+                        Update::Subtract,
+                    )?;
+                }
             }
             self.form(rows, form, scores.view(), rest.view().columns(0..width))
         })?;
@@ -189,7 +199,7 @@ impl<'a, 'b> Writer<'a, 'b> {
 
 /// [`Operator::residual`](crate::Operator::residual).
 pub fn residual(cx: &Context, source: &dyn Source, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-    let form = Quadratic::residual(reading.in_double(), axes.into());
+    let form = Quadratic::residual(reading.in_double(), axes);
     let mut distances = zeros::<f64>(source.dim()[0], 1)?;
     let mut writer = Writer::new(
         source.gpu(),

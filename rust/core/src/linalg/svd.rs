@@ -15,8 +15,8 @@ use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
 use super::{
-    Cpu, Eigen, Keep, Random, cross_product, decouple, eigh, matmul, orthonormalize, select_columns,
-    side_by_side,
+    Cpu, Eigen, Keep, Random, cross_product, decouple, eigh, matmul, orthonormalize, project_out,
+    select_columns, side_by_side,
 };
 use crate::base::{Context, Error, Result, zeros};
 
@@ -141,6 +141,8 @@ fn peel(cx: &Context, matrix: Array2<f64>) -> Result<Columns> {
         leak.rows_mut().into_iter().zip(&values).for_each(|(mut row, &value)| row /= value);
         let [layer_vectors, vectors] = decouple(cx, [layer.vectors, rest.vectors], &leak)?;
         let [layer_images, images] = decouple(cx, [layer.images, rest.images], &leak)?;
+        // The eigensolver's loss of orthogonality would otherwise swamp the tiny entries of the layer's vectors.
+        let layer_vectors = project_out(cx, &Cpu, std::slice::from_ref(&vectors), layer_vectors)?.0;
         layers.push(Columns { vectors: layer_vectors, images: layer_images });
         left = Columns { vectors, images };
     }

@@ -23,6 +23,7 @@ impl<'a> Model<'a> {
             inside: 1.0,
             outside: 0.0,
             constant: 0.0,
+            reprojects: false,
         })
     }
 
@@ -31,7 +32,23 @@ impl<'a> Model<'a> {
         // A row of zeros is a component that was taken out. One product with V Vᵀ clears it from the probe.
         self.require_orthonormal(self.probe())
             .or_else(|_| self.require_orthonormal(self.gram_times(&self.probe())))?;
-        Ok(Quadratic { map: self.scores(None)?, inside: 0.0, outside: 1.0, constant: 0.0 })
+        Ok(Quadratic {
+            map: self.scores(None)?,
+            inside: 0.0,
+            outside: 1.0,
+            constant: 0.0,
+            reprojects: self.rounding_swamps_residual(),
+        })
+    }
+
+    /// Whether the rounding of the largest score comes near the promise for a typical Q.
+    fn rounding_swamps_residual(&self) -> bool {
+        let [k, p] = self.components.dim();
+        let precision = self.float_type();
+        let largest =
+            self.explained_variance.iter().flatten().fold(0.0, |largest, &variance| variance.max(largest));
+        let typical = self.noise_variance.unwrap_or(0.0) * p.saturating_sub(k) as f64;
+        typical > 0.0 && 100.0 * precision.epsilon().powi(2) * largest > precision.promise() * typical
     }
 
     /// The log of the density, in the units of X.
@@ -44,6 +61,7 @@ impl<'a> Model<'a> {
         Ok(Quadratic {
             constant: -(p as f64 * TAU.ln() + log_noise) / 2.0 - deviations.ln().sum() - log_scale,
             inside: -0.5,
+            reprojects: self.rounding_swamps_residual(),
             outside: noise.map_or(0.0, |noise| -0.5 / noise),
             map: self.scores(Some(deviations))?,
         })

@@ -7,6 +7,7 @@ use crate::base::{Context, Result, require, zeros};
 use crate::linalg;
 use crate::linalg::{copy, cross_product, matmul};
 use crate::pass::Operator;
+use crate::solver::bounds::weighted_squares;
 use crate::solver::{Decomposition, Goal, Options, Spectrum, decompose, other_side};
 
 /// `X ≈ u diag(s) vt`.
@@ -22,7 +23,7 @@ pub struct Svd {
 
 /// The thin SVD, or its `k` leading triplets.
 pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options) -> Result<Svd> {
-    /// `Uᵀ X V` may be this many roundings of the largest value off the diagonal.
+    /// `Uᵀ X V` may be this many roundings of `X v` off the diagonal.
     const SLACK: f64 = 16.0;
     let shape = whole_shape(op);
     let most = shape[0].min(shape[1]);
@@ -35,9 +36,15 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
         Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
     let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, options)?;
     let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
-    let limit = SLACK * op.facts().element.precision().epsilon().max(1e-15) * spectrum.singular[0];
+    let roundings = match is_graded {
+        true => (weighted_squares(spectrum.axes.t(), survey.null.column_squares())
+            + spectrum.singular.pow2())
+        .sqrt(),
+        false => Array1::from_elem(spectrum.singular.len(), spectrum.singular[0]),
+    };
+    let limits = roundings * (SLACK * op.facts().element.precision().epsilon().max(1e-15));
     let is_off = |&((i, j), cell): &((usize, usize), &f64)| {
-        (cell - if i == j { spectrum.singular[i] } else { 0.0 }).abs() > limit
+        (cell - if i == j { spectrum.singular[i] } else { 0.0 }).abs() > limits[j]
     };
     if let Some(((first, _), _)) = r.indexed_iter().find(is_off) {
         // The Gram matrix loses most in the small values. Turning both sides within the span of those that

@@ -170,11 +170,27 @@ pub struct Quadratic<'a> {
     pub outside: f64,
     /// The constant term.
     pub constant: f64,
+    /// Whether the residual is projected off the axes a second time. A column in huge units leaves its own rounding
+    /// in the residual, and that lies along an axis.
+    pub reprojects: bool,
 }
 
 impl<'a> Quadratic<'a> {
     /// The squared residual alone.
-    pub fn residual(reading: Reading, axes: Dense<'a>) -> Self {
-        Self { map: Affine::product(reading, axes), inside: 0.0, outside: 1.0, constant: 0.0 }
+    pub fn residual(reading: Reading, axes: ArrayView2<'a, f64>) -> Self {
+        /// The axes cover a column this closely if it is a million times larger than the rest.
+        const COVERED: f64 = 1.0 - 1e-12;
+        let mut covered = Array1::<f64>::zeros(axes.ncols());
+        axes.rows()
+            .into_iter()
+            .for_each(|axis| covered.zip_mut_with(&axis, |sum, entry| *sum += entry * entry));
+        let reprojects = covered.iter().any(|&share| share > COVERED);
+        Self {
+            map: Affine::product(reading, axes.into()),
+            inside: 0.0,
+            outside: 1.0,
+            constant: 0.0,
+            reprojects,
+        }
     }
 }

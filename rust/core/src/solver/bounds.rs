@@ -20,8 +20,10 @@ const ROWS_PER_RUN: f64 = 2048.0;
 const MOST_AVERAGING: f64 = 3.0;
 /// Fitted: a term that is added N times rounds the same way each time, and the sum errs by up to this times `N eps`.
 const REPEATED_TERM: f64 = 1.0 / 8.0;
-/// Fitted: the backward error of the eigensolver in `eps₆₄ λ₁`, and that of a sum of eigenvalues in `eps` times it.
-const EIGENSOLVER_ROUNDINGS: f64 = 8.0;
+/// Fitted: the backward error of the eigensolver, in `eps₆₄ λ₁`. Its deflation alone may take 8.
+const EIGENSOLVER_ROUNDINGS: f64 = 32.0;
+/// Fitted: the error of a sum of eigenvalues, in eps times that sum.
+const SUM_ROUNDINGS: f64 = 8.0;
 /// Fitted: columns whose squared correlation reaches this round alike in float32, so their errors add up.
 const ALIKE: f64 = 1.0 - 2e-5;
 /// Fitted: Krylov's residuals stop falling at this many eps times the size of the products' rounding.
@@ -90,7 +92,7 @@ pub fn energy_error(survey: &Survey, facts: &Facts) -> f64 {
 
 /// The rounding of a sum of Ritz values, from products that leave in a mean of this size.
 pub fn ritz_sum_error(epsilon: f64, energy: f64, mean_size: f64) -> f64 {
-    EIGENSOLVER_ROUNDINGS * epsilon * (energy + mean_size * energy.sqrt())
+    SUM_ROUNDINGS * epsilon * (energy + mean_size * energy.sqrt())
 }
 
 /// The relative error that a variance gets outside the solver: from the columns' divisors, and from being stored.
@@ -111,7 +113,7 @@ pub fn missed_energy(values: &Array1<f64>, errors: &Array1<f64>) -> f64 {
 
 /// The least eigenvalue that a float64 Gram matrix can hold, as a share of the largest.
 pub fn gram_range(promise: f64) -> f64 {
-    2.0 * EIGENSOLVER_ROUNDINGS * f64::EPSILON / promise
+    EIGENSOLVER_ROUNDINGS * f64::EPSILON / promise
 }
 
 /// The backward error of the eigensolver on a matrix with this largest eigenvalue.
@@ -224,9 +226,8 @@ impl GramError {
     /// The sum of the eigenvalues that were not kept, if it keeps the promise.
     pub fn discarded(&self, values: ArrayView1<f64>, promise: f64) -> Option<f64> {
         // The diagonal's errors are independent, except those of repeated terms and of truncation.
-        let independent =
-            EIGENSOLVER_ROUNDINGS * self.precision.epsilon() * self.squares.dot(&self.squares).sqrt();
-        let alike = eigensolver_error(self.trace)
+        let independent = SUM_ROUNDINGS * self.precision.epsilon() * self.squares.dot(&self.squares).sqrt();
+        let alike = SUM_ROUNDINGS * f64::EPSILON * self.trace
             + REPEATED_TERM * self.longest_sum * f64::EPSILON * self.trace
             + self.truncation(self.trace);
         let error = independent + alike + self.noise.energy_error(self.rows, self.rest(values));

@@ -13,6 +13,7 @@ use crate::pass::{Order, Reading};
 
 /// A finished decomposition, in the scaled units of its survey.
 pub(crate) struct Decomposition {
+    /// Its reading has the precision that the data turned out to need.
     pub survey: Survey,
     pub spectrum: Spectrum,
     /// The sum of the eigenvalues that are not in the spectrum, or 0 if all those are null. It is only measured
@@ -33,19 +34,21 @@ pub(crate) fn decompose<B: Backend>(
     let log = Log::default();
     let mut plan = first_plan(cx, op, goal, options, &log)?;
     plan.admit(op.facts().shape[1])?;
-    let survey = take_survey(cx, op, goal, &plan, &log)?;
+    let mut survey = take_survey(cx, op, goal, &plan, &log)?;
     let mut want = goal.want;
     loop {
         plan = plan.after_survey(cx, op, &survey, want, options);
         plan.admit(op.facts().shape[1])?;
         let mut problem = Problem::new(cx, op, &survey, want, plan, options, &log);
         let solution = solve(&mut problem)?;
-        let solver = solution.solver;
+        let Solution { solver, precision, .. } = solution;
         match finish(&problem, solution)? {
             Finished::Needs(count) => want = Want::Count(count),
             Finished::Done { spectrum, discarded, error } => {
                 let report = log.into_report(solver, error);
-                return Ok(Decomposition { survey, spectrum, discarded, is_graded: plan.is_graded, report });
+                let is_graded = plan.is_graded || report.steps.contains(&Step::Graded.name(&plan));
+                survey.reading.precision = precision;
+                return Ok(Decomposition { survey, spectrum, discarded, is_graded, report });
             }
         }
     }

@@ -93,8 +93,15 @@ impl NullRule {
         if value <= self.arithmetic * largest.map_or(0.0, |largest| largest * largest) {
             return true;
         }
-        value <= self.greatest_stored.max(self.arithmetic * self.greatest)
-            && self.explains(value, &axis.pow2(), 1.0)
+        if value > self.greatest_stored.max(self.arithmetic * self.greatest) {
+            return false;
+        }
+        let weights = axis.pow2();
+        // A real axis has no weight on constant columns. What such an axis has elsewhere is rounding.
+        let on_constants = Zip::from(&weights)
+            .and(&self.squares)
+            .fold(0.0, |sum, weight, &square| sum + if square == 0.0 { *weight } else { 0.0 });
+        on_constants > 0.5 || self.explains(value, &weights, 1.0)
     }
 
     /// Whether all directions outside the axes can be null, given the sum of their eigenvalues.

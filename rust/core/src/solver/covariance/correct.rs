@@ -59,7 +59,7 @@ impl Covariance<'_> {
                 let values = found.values;
                 let error = energy_error(survey, &problem.facts) + eigensolver_error(survey.energy());
                 let discarded = Solution::rest(survey.energy(), &values, error, plan.promise);
-                let errors = residuals + 2.0 * eigensolver_error(values[0]);
+                let errors = residuals + eigensolver_error(values[0]);
                 return Ok(Ok(Solution {
                     values,
                     vectors,

@@ -9,13 +9,13 @@ use ndarray::{Array1, Zip, s};
 
 use super::{Covariance, leak};
 use crate::base::Result;
-use crate::linalg::{Backend, Eigen, Keep, copy, cross_product, decouple, matmul};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, copy, cross_product, decouple, matmul, project_out};
 use crate::solver::Solver;
 use crate::solver::bounds::{eigensolver_error, weighted_squares};
 use crate::solver::problem::{Outcome, Problem, Solution};
 use crate::solver::route::{Doubt, Verdict};
 
-/// A layer ends at this share of its largest eigenvalue, where the eigensolver errs by a fiftieth of the promise.
+/// A layer ends at this share of its largest eigenvalue, where the eigensolver errs by a fourteenth of the promise.
 const LAYER: f64 = 1e-6;
 /// Each Newton step gains ten digits or more, so this many span any two columns that float64 can square.
 const NEWTON_STEPS: usize = 8;
@@ -73,6 +73,10 @@ impl Covariance<'_> {
                 break;
             }
         }
+        // The step keeps the eigensolver's own loss of orthogonality, which is all that is left in tiny entries of V.
+        let rest = [rest];
+        let done = project_out(cx, &Cpu, &rest, done)?.0;
+        let [rest] = rest;
         let projected = cross_product(cx, rest.view(), image.view())?;
         let inner = problem.backend.eigh(cx, projected.view(), Keep::Count(projected.nrows()))?;
         pairs.values.slice_mut(s![first..]).assign(&inner.values);

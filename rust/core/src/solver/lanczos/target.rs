@@ -5,7 +5,7 @@
 use ndarray::{Array1, Zip, s};
 
 use crate::linalg::Keep;
-use crate::solver::bounds::{KRYLOV_FLOOR, ritz_sum_error};
+use crate::solver::bounds::{KRYLOV_FLOOR, eigensolver_error, ritz_sum_error};
 use crate::solver::null::NullRule;
 
 /// Only pairs within this factor of a run's largest are locked ahead of much smaller ones. The error in
@@ -142,10 +142,7 @@ impl Target<'_> {
         // The residuals that Lanczos reports leave out the rounding of the products, and of the eigensolver.
         let errors = |count: usize| {
             Vec::from_iter(
-                residuals
-                    .iter()
-                    .take(count)
-                    .map(|residual| residual + floor + ritz_sum_error(f64::EPSILON, top, 0.0)),
+                residuals.iter().take(count).map(|residual| residual + floor + eigensolver_error(top)),
             )
         };
         let mut count = wanted;

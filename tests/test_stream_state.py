@@ -1,0 +1,103 @@
+"""What `IncrementalPCA` keeps of its rows: moments where they are enough, and nothing that is damaged."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from graded import exact_variances, in_batches, sensors
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import gaussian, planted
+
+import seraplot as sp
+
+
+def state_of(model):
+    return model.__getstate__()["_stream"]["rows"]
+
+
+def one_hot(n=6000):
+    return np.c_[np.eye(5)[np.arange(n) % 5], sensors(n), np.eye(3)[np.arange(n) // 7 % 3]]
+
+
+def test_ordinary_rows_take_moments_alone():
+    state = state_of(in_batches(sp.IncrementalPCA(), sensors(6000) * np.logspace(-6, 9, 10)))
+    assert "factor" not in state
+    assert state["replaced_columns"] == []
+
+
+@pytest.mark.parametrize("held_as", [np.asarray, scipy.sparse.csr_array])
+def test_dependent_columns_need_no_factor(held_as):
+    X, model = one_hot(), sp.IncrementalPCA(None)
+    for batch in np.split(X, 4):
+        model.partial_fit(held_as(batch))
+    assert "factor" not in state_of(model)
+    assert state_of(model)["replaced_columns"] == [4, 17]
+    assert_allclose(model.explained_variance_, [*exact_variances(X)[:16], 0, 0], rtol=1e-7)
+
+
+@pytest.mark.parametrize("size", [1e-11, 1e-7, 1e-3, 10])
+def test_a_later_batch_may_break_a_dependence(size):
+    X = one_hot()
+    X[4500:, 2] += size * gaussian(3, 1500)
+    found = in_batches(sp.IncrementalPCA(17), X).explained_variance_
+    assert_allclose(found, exact_variances(X)[:17], rtol=max(1e-7, 1e-14 / size))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_stream_whose_nature_changes_keeps_the_promise(seed):
+    rng = np.random.RandomState(seed)
+    kinds = [
+        lambda n: gaussian(seed, n, 8),
+        lambda n: planted(n, 8, np.logspace(3, -4, 8), seed),
+        lambda n: 1e5 * planted(n, 8, [1, 1], seed),
+        lambda n: gaussian(seed, n, 8) + 1e6,
+        lambda n: np.zeros((n, 8)),
+    ]
+    batches = [kinds[kind](rng.choice([20, 600, 1500])) for kind in (1, *rng.randint(5, size=4))]
+    model = sp.IncrementalPCA(None)
+    for batch in batches:
+        model = pickle.loads(pickle.dumps(model.partial_fit(batch)))
+    expected = np.sqrt(exact_variances(np.vstack(batches)))
+    assert_allclose(np.sqrt(model.explained_variance_), expected, rtol=5e-8, atol=1e-14 * expected[0])
+
+
+def test_a_result_in_between_changes_no_later_bit():
+    asked = sp.IncrementalPCA(3)
+    for batch in np.array_split(one_hot(), 20):
+        assert asked.partial_fit(batch).explained_variance_.all()
+    assert_array_equal(asked.components_, in_batches(sp.IncrementalPCA(3), one_hot(), 20).components_)
+
+
+DAMAGE = {
+    "shorter": lambda value: value[:-1],
+    "narrower": lambda value: np.asarray(value)[..., :-1],
+    "nan": lambda value: np.asarray(value) * np.nan,
+    "text": lambda value: "x",
+    "nothing": lambda value: None,
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance", "full"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_state_is_refused_as_it_loads(solver, damage):
+    X = one_hot()
+    stored = sp.IncrementalPCA(svd_solver=solver).partial_fit(X[:-5]).partial_fit(X[-5:]).__getstate__()
+    rows = stored["_stream"]["rows"]
+    # Fewer waiting rows are a valid state.
+    for key in {key for key in rows if np.ndim(rows[key]) and np.size(rows[key])} - {
+        "waiting" * (damage == "shorter")
+    }:
+        damaged = stored | {"_stream": stored["_stream"] | {"rows": rows | {key: DAMAGE[damage](rows[key])}}}
+        with pytest.raises(ValueError, match="damaged"):
+            sp.IncrementalPCA().__setstate__(damaged)
+
+
+@pytest.mark.parametrize(
+    "change", [{"rows": 0}, {"rows": -1}, {"svd_solver": "full"}, {"replaced_columns": [4, 99]}]
+)
+def test_an_inconsistent_state_is_refused(change):
+    stored = sp.IncrementalPCA().fit(one_hot()).__getstate__()
+    stored["_stream"]["rows"] |= change
+    with pytest.raises(ValueError, match="damaged"):
+        sp.IncrementalPCA().__setstate__(stored)
