@@ -28,7 +28,7 @@ from sklearn.utils import estimator_checks
 
 import seraplot as sp
 
-both_solvers = pytest.mark.parametrize("solver", ["auto", "covariance", "full"])
+each_solver = pytest.mark.parametrize("solver", ["auto", "covariance", "full"])
 
 
 def streamed(X, size, k=5, **parameters):
@@ -49,17 +49,17 @@ def assert_like_pca(model, X, tolerance=1e-9):
     return whole
 
 
-@both_solvers
+@each_solver
 @pytest.mark.parametrize("size", [1, 7, 511, 512, 1500, 2600])
 def test_any_batch_size_gives_lapacks_answer(solver, size, dtype):
     X = decaying(2600, 24, dtype)
     model = streamed(X, size, svd_solver=solver)
     assert_right_vectors(model.singular_values_, model.components_, Oracle(X), 5)
     assert_like_pca(model, X, ROUNDING[X.dtype.name])
-    assert model.solver_ == solver
+    assert model.solver_ == solver.replace("auto", "covariance")
 
 
-@both_solvers
+@each_solver
 @pytest.mark.parametrize("k", [0, 3, 0.9, "mle", None])
 @pytest.mark.parametrize("scale", [False, True])
 def test_every_kind_of_rank(solver, k, scale):
@@ -79,7 +79,7 @@ STREAMS = {
 }
 
 
-@both_solvers
+@each_solver
 @pytest.mark.parametrize("size", [1, 700])
 @pytest.mark.parametrize("name", STREAMS)
 def test_hard_streams(name, size, solver):
@@ -102,7 +102,7 @@ def test_full_solver_resolves_what_the_covariance_cannot():
     assert streamed(X, 600, 8, svd_solver="covariance").singular_values_[-1] == 0
 
 
-@both_solvers
+@each_solver
 def test_constant_and_wide_streams_are_finite(solver):
     constant = streamed(np.full((1300, 4), 0.1), 600, 2, svd_solver=solver, scale=True)
     assert_array_equal(constant.explained_variance_ratio_, [0, 0])
@@ -113,7 +113,7 @@ def test_constant_and_wide_streams_are_finite(solver):
     assert (wide.singular_values_[-1], wide.noise_variance_) == (0, 0)
 
 
-@both_solvers
+@each_solver
 def test_batches_of_mixed_kinds(solver):
     X = np.round(8 * sparse_gaussian(0, 2400, 15, 0.3).toarray() * np.arange(1, 16))
     kinds = [scipy.sparse.csr_array, scipy.sparse.csc_matrix, scipy.sparse.coo_array, pd.DataFrame]
@@ -185,7 +185,7 @@ def test_an_unfitted_model_has_no_results():
         model.transform([[1, 2]])
 
 
-@both_solvers
+@each_solver
 @pytest.mark.parametrize("rows", [6, 600])
 @pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_a_spread_whose_squares_vanish_is_refused(units, scale):
         sp.IncrementalPCA(scale=scale).fit(decaying(20, 3) * units)
 
 
-@both_solvers
+@each_solver
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_resumes_to_the_same_bits(solver, duplicate):
     X = decaying(2000, 9)
@@ -301,7 +301,7 @@ def test_the_first_stored_format_loads():
     assert_allclose(model.mean_, [4, 2])
 
 
-@both_solvers
+@each_solver
 def test_merge_joins_different_rows(solver):
     X = np.sort(decaying(2000, 9), axis=0)
     parts = [streamed(part, 250, svd_solver=solver) for part in np.split(X, [3, 1400])]
@@ -348,7 +348,7 @@ def test_threads_may_feed_a_model_from_its_first_batch(method):
     assert vars(clone(model)) == vars(sp.IncrementalPCA(5))
 
 
-@both_solvers
+@each_solver
 def test_check_estimator(solver):
     model = sp.IncrementalPCA(svd_solver=solver)
     results = estimator_checks.check_estimator(model, on_skip=None, on_fail=None)
