@@ -1,6 +1,7 @@
 //! Borrowed input, checked on construction.
 
 mod dense;
+mod rearrange;
 mod sparse;
 
 pub use dense::Dense;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::base::{Context, Element, Result, buffer, require, split};
+use crate::base::{Context, Element, Result, require, split};
 use crate::kernel::simd::Real;
 
 /// Where each line starts, and the position of each stored value in its line.
@@ -37,15 +37,30 @@ pub struct Sparse<'a> {
 }
 
 /// A stored position.
-pub(crate) trait Index: Copy + Ord + Send + Sync + Into<i64> {
+pub(crate) trait Index: bytemuck::Pod + Ord + Send + Sync + Into<i64> {
+    /// A position that fits this type.
+    fn of(position: usize) -> Self;
+
     /// A negative position becomes a huge one, which no bounds check passes.
     #[inline(always)]
     fn at(self) -> usize {
         self.into() as usize
     }
 }
-impl Index for i32 {}
-impl Index for i64 {}
+
+impl Index for i32 {
+    #[inline(always)]
+    fn of(position: usize) -> Self {
+        position as Self
+    }
+}
+
+impl Index for i64 {
+    #[inline(always)]
+    fn of(position: usize) -> Self {
+        position as Self
+    }
+}
 
 /// The three arrays with their types known.
 #[derive(Clone, Copy)]
@@ -80,12 +95,46 @@ impl<'a, I: Index, V: Real> Lines<'a, I, V> {
         span.start + self.positions[span].partition_point(|stored| stored.at() < position)
     }
 
-    /// At most `parts` ranges of lines that hold about as many entries each.
-    pub fn balanced(&self, parts: usize) -> Vec<Range<usize>> {
-        let count = self.starts.len() - 1;
-        let share = self.starts[count].at().div_ceil(parts);
-        let cut = |part| self.starts[..count].partition_point(|start| start.at() < part * share);
-        let cuts: Vec<_> = (0..parts).map(cut).chain([count]).collect();
+    /// The number of lines.
+    pub fn count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of entries.
+    pub fn entry_count(&self) -> usize {
+        self.starts[self.count()].at() - self.starts[0].at()
+    }
+
+    /// Some of the lines, numbered from 0. Their entries keep their numbers.
+    pub fn slice(&self, lines: Range<usize>) -> Self {
+        Self { starts: &self.starts[lines.start..=lines.end], ..*self }
+    }
+
+    /// The work of a pass over the lines before this one, in entries.
+    pub fn work_before(&self, line: usize) -> usize {
+        /// Starting a line and finishing its result take as long as this many entries.
+        const LINE_COST: usize = 8;
+        self.starts[line].at() - self.starts[0].at() + LINE_COST * line
+    }
+
+    /// The first line with at least this much work before it.
+    pub fn line_at(&self, work: usize) -> usize {
+        let mut candidates = 0..self.count();
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            match self.work_before(middle) < work {
+                true => candidates.start = middle + 1,
+                false => candidates.end = middle,
+            }
+        }
+        candidates.start
+    }
+
+    /// At most `parts` ranges of lines that take about as long each. They start at multiples of `step`.
+    pub fn balanced(&self, parts: usize, step: usize) -> Vec<Range<usize>> {
+        let work = self.work_before(self.count());
+        let cut = |part| self.line_at(work * part / parts).next_multiple_of(step).min(self.count());
+        let cuts = Vec::from_iter((0..=parts).map(cut));
         cuts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()).collect()
     }
 }
@@ -138,67 +187,17 @@ impl<'a> Sparse<'a> {
         with_lines!(self, lines => lines.starts[self.lines[0]].at())
     }
 
-    /// This matrix with sorted lines and no repeats: itself if it is so already.
-    pub(crate) fn to_canonical(&self, cx: &Context) -> Result<Cow<'_, Self>> {
-        if self.canonical {
-            return Ok(Cow::Borrowed(self));
-        }
-        Ok(Cow::Owned(self.rebuilt(cx, self.lines, |line| line, |position| position)?))
-    }
-
-    /// A canonical float64 copy of `lines[0]` lines: line i is `source(i)`, its positions moved by `target`.
-    pub(crate) fn rebuilt(
-        &self,
-        cx: &Context,
-        lines: [usize; 2],
-        source: impl Fn(usize) -> usize,
-        target: impl Fn(usize) -> usize,
-    ) -> Result<Sparse<'static>> {
-        let mut starts = buffer::<i64>(lines[0] + 1)?;
-        let (mut positions, mut values) = (buffer::<i64>(self.entries())?, buffer::<f64>(self.entries())?);
-        let (mut end, mut pairs) = (0, Vec::new());
-        for line in 0..lines[0] {
-            pairs.clear();
-            with_lines!(self, typed => pairs.extend(typed.iter(source(line))));
-            pairs.sort_by_key(|&(position, _)| position);
-            for run in pairs.chunk_by(|a, b| a.0 == b.0) {
-                positions[end] = target(run[0].0) as i64;
-                values[end] = run.iter().map(|&(_, value)| value).sum();
-                end += 1;
-            }
-            starts[line + 1] = end as i64;
-            if line % 1024 == 0 {
-                cx.report(crate::base::Event::Busy)?;
-            }
-        }
-        Ok(Sparse::owned(starts, positions, values, lines, self.lines_are_rows))
-    }
-
-    /// The same canonical matrix in the other of CSR and CSC.
-    pub(crate) fn reoriented(&self) -> Result<Sparse<'static>> {
-        let [count, length] = self.lines;
-        let mut starts = buffer::<i64>(length + 2)?;
-        let (mut positions, mut values) = (buffer::<i64>(self.entries())?, buffer::<f64>(self.entries())?);
-        with_lines!(self, lines => {
-            // Counts sit two places up, so that filling moves each start down into its own place.
-            (0..count).flat_map(|line| lines.iter(line)).for_each(|(position, _)| starts[position + 2] += 1);
-            (2..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
-            for line in 0..count {
-                for (position, value) in lines.iter(line) {
-                    let slot = starts[position + 1] as usize;
-                    (positions[slot], values[slot]) = (line as i64, value);
-                    starts[position + 1] += 1;
-                }
-            }
-        });
-        starts.pop();
-        Ok(Sparse::owned(starts, positions, values, [length, count], !self.lines_are_rows))
-    }
-
-    fn owned(starts: Vec<i64>, positions: Vec<i64>, values: Vec<f64>, lines: [usize; 2], rows: bool) -> Self {
-        let (indices, values) =
-            (Indices::Wide(starts.into(), positions.into()), Values::Double(values.into()));
-        Self { indices, values, lines, lines_are_rows: rows, canonical: true }
+    /// The same matrix, with its arrays borrowed from this one.
+    pub(crate) fn borrowed(&self) -> Sparse<'_> {
+        let indices = match &self.indices {
+            Indices::Narrow(starts, positions) => Indices::Narrow(starts[..].into(), positions[..].into()),
+            Indices::Wide(starts, positions) => Indices::Wide(starts[..].into(), positions[..].into()),
+        };
+        let values = match &self.values {
+            Values::Single(values) => Values::Single(values[..].into()),
+            Values::Double(values) => Values::Double(values[..].into()),
+        };
+        Sparse { indices, values, ..*self }
     }
 
     /// Expands `out.len()` positions of a canonical line, from `first` on.
@@ -230,7 +229,7 @@ fn check<I: Index, V: Real>(cx: &Context, lines: Lines<I, V>, [count, length]: [
         positions.len(),
         values.len()
     );
-    let threads = cx.threads_for(4.0 * entries as f64);
+    let threads = cx.threads_for(16.0 * entries as f64);
     let parts = cx.map(threads, split(count, threads), |range| {
         let all = &positions[starts[range.start].at()..starts[range.end].at()];
         let Some(&first) = all.first() else { return Ok(true) };

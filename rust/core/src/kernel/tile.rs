@@ -6,7 +6,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
 
 use super::prefetch::Prefetch;
 use super::simd::Real;
-use crate::base::{Context, Element, InstructionSet, Result, buffer};
+use crate::base::{Context, InstructionSet, Result, buffer};
 
 /// Bytes in a cache line, and in the widest vector.
 pub const LINE: usize = 64;
@@ -111,27 +111,6 @@ impl<T: Real> Tile<T> {
                 }
             },
         )
-    }
-
-    /// An empty tile, over memory that an earlier pass has left if there is any. Only float64 ones are kept.
-    pub fn spare(cx: &Context) -> Self {
-        let used = (T::ELEMENT == Element::F64).then(|| cx.spare_buffer()).flatten();
-        let cells: Vec<T> = used.map_or_else(Vec::new, bytemuck::cast_vec);
-        Self { start: cells.as_ptr().align_offset(LINE).min(Self::PER_LINE), cells, ..Self::empty() }
-    }
-
-    /// Leaves its memory for [`Self::spare`].
-    pub fn recycle(self, cx: &Context) {
-        if T::ELEMENT == Element::F64 {
-            cx.recycle(bytemuck::cast_vec(self.cells));
-        }
-    }
-
-    /// Itself, if `U` is `T`, and else an empty tile.
-    pub fn retyped<U: Real>(self) -> Tile<U> {
-        let Self { cells, start, stride, dim } = self;
-        bytemuck::try_cast_vec(cells)
-            .map_or_else(|_| Tile::empty(), |cells| Tile { cells, start, stride, dim })
     }
 
     pub fn dim(&self) -> [usize; 2] {

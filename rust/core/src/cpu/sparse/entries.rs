@@ -1,50 +1,34 @@
-//! The loops over stored entries. Rows of a block are arrays, which the compiler keeps in vector registers.
+//! The loops over stored entries, and so the one place where products read their values.
+//!
+//! ```text
+//! gather:   sum[line] = Σ value · block[position]
+//! scatter:  block[position] += value · image[line]
+//! ```
 
 use std::ops::Range;
 
 use pulp::Simd;
 
+use super::block::{Block, with_width};
 use crate::data::{Index, Lines};
 use crate::kernel::prefetch::fetch;
-use crate::kernel::simd::{Real, lanes, load, store, unrolled};
+use crate::kernel::simd::{Real, kernel, lanes, load, store, unrolled};
 use crate::kernel::tile::LINE;
 
-/// A block larger than this many bytes is fetched ahead of use.
-const NEAR_BYTES: usize = 512 << 10;
-/// After this many entries of a line the CPU fetches ahead by itself.
-const MAX_FETCHED: usize = 160;
-
-/// Fetches the rows of a large block that the entries after this line will need. It takes a fixed number
-/// of them, because the end of a short loop is mispredicted and that stops the CPU from looking ahead itself.
-#[inline(always)]
-pub fn fetch_rows<I: Index, V: Real, T, const W: usize>(lines: Lines<I, V>, line: usize, block: &[[T; W]]) {
-    const ENTRIES: usize = 16;
-    if size_of_val(block) > NEAR_BYTES
-        && let Some(positions) = lines.positions[lines.span(line).end..].first_chunk::<ENTRIES>()
-    {
-        for position in positions {
-            (0..size_of::<[T; W]>() / LINE).for_each(|part| {
-                fetch(block.as_ptr().wrapping_add(position.at()).cast::<u8>().wrapping_add(part * LINE))
-            });
-        }
-    }
-}
-
-/// Fetches the start of some entries, which need not exist.
-#[inline(always)]
-pub fn fetch_entries<I: Index, V: Real>(lines: Lines<I, V>, span: Range<usize>) {
-    for entry in (span.start..=span.end.min(span.start + MAX_FETCHED))
-        .step_by(LINE / size_of::<I>().max(size_of::<V>()))
-    {
-        fetch(lines.positions.as_ptr().wrapping_add(entry).cast());
-        fetch(lines.values.as_ptr().wrapping_add(entry).cast());
-    }
-}
+/// Entries that are taken together.
+const GROUP: usize = 4;
+/// How many entries ahead the entries themselves are fetched.
+const AHEAD: usize = 512;
+/// How many bytes ahead the rows of a block are fetched: enough to hide the latency of memory.
+const ROW_BYTES_AHEAD: usize = 128 * LINE;
+/// Equal terms round alike, so a long sum is made of runs of this many, as in a dense product.
+pub const RUN: usize = 512;
 
 /// `sum += factor row`.
 #[inline(always)]
 pub fn add_scaled<S: Simd, T: Real, const W: usize>(simd: S, sum: &mut [T; W], factor: T, row: &[T; W]) {
-    let (lanes, factor) = (lanes::<S, T>(), T::splat(simd, factor));
+    let lanes = lanes::<S, T>();
+    let factor = T::splat(simd, factor);
     assert!(W.is_multiple_of(lanes));
     for vector in 0..W / lanes {
         // SAFETY: both arrays hold this whole vector.
@@ -55,44 +39,187 @@ pub fn add_scaled<S: Simd, T: Real, const W: usize>(simd: S, sum: &mut [T; W], f
     }
 }
 
-/// The sum of the rows of `block`, which starts at position `first`, weighted by the entries.
+/// Fetches the entry that is this many on from the first of some. It need not exist.
 #[inline(always)]
-pub fn gather<S: Simd, I: Index, V: Real, T: Real, const W: usize>(
-    simd: S,
-    (positions, values): (&[I], &[V]),
-    first: usize,
-    block: &[[T; W]],
-) -> [T; W] {
-    // Two chains hide the latency of one.
-    let mut sums = [[T::zero(); W]; 2];
-    let ((position_pairs, last_position), (value_pairs, last_value)) =
-        (positions.as_chunks::<2>(), values.as_chunks::<2>());
-    for (positions, values) in position_pairs.iter().zip(value_pairs) {
-        unrolled!(for i in 0..2 {
-            add_scaled(simd, &mut sums[i], T::of(values[i].widen()), &block[positions[i].at() - first]);
-        });
-    }
-    let [mut even, odd] = sums;
-    if let ([i], [x]) = (last_position, last_value) {
-        add_scaled(simd, &mut even, T::of(x.widen()), &block[i.at() - first]);
-    }
-    add_scaled(simd, &mut even, T::one(), &odd);
-    even
+fn fetch_entry<I, V>(positions: &[I], values: &[V], ahead: usize) {
+    fetch(positions.as_ptr().wrapping_add(ahead).cast());
+    fetch(values.as_ptr().wrapping_add(ahead).cast());
 }
 
-/// Adds multiples of `row` to the rows of `block` until an entry lies past it. Returns how many did not.
+/// Whether the rows of a block of this size should be fetched ahead. Within a long line the CPU overlaps loads
+/// from a cache better by itself, but it stops looking ahead at the mispredicted end of a short one.
 #[inline(always)]
-pub fn scatter<S: Simd, I: Index, V: Real, T: Real, const W: usize>(
-    simd: S,
-    (positions, values): (&[I], &[V]),
-    first: usize,
-    row: &[T; W],
-    block: &mut [[T; W]],
-) -> usize {
-    let row = *row;
-    for (done, (position, value)) in positions.iter().zip(values).enumerate() {
-        let Some(target) = block.get_mut(position.at() - first) else { return done };
-        add_scaled(simd, target, T::of(value.widen()), &row);
+fn is_worth_fetching(bytes: usize, cuts: &[usize]) -> bool {
+    const SECOND_LEVEL_BYTES: usize = 1 << 20;
+    const LAST_LEVEL_BYTES: usize = 32 << 20;
+    const SHORT_LINE: usize = 32;
+    let lines_are_short = cuts[cuts.len() - 1] - cuts[0] < SHORT_LINE * (cuts.len() - 1);
+    bytes > if lines_are_short { SECOND_LEVEL_BYTES } else { LAST_LEVEL_BYTES }
+}
+
+/// Fetches the rows that a later group of entries will need.
+#[inline(always)]
+fn fetch_rows<I: Index, T, const W: usize>(later: &[I], entry: usize, block: &[[T; W]]) {
+    let Some(group) = later.get(entry..).and_then(<[I]>::first_chunk::<GROUP>) else { return };
+    for position in group {
+        let row = block.as_ptr().wrapping_add(position.at()).cast::<u8>();
+        for line in 0..size_of::<[T; W]>().div_ceil(LINE) {
+            fetch(row.wrapping_add(line * LINE));
+        }
     }
-    positions.len()
+}
+
+kernel! {
+    /// Writes a row of `sums` for the entries between each two `cuts`.
+    pub fn gather<I: Index, V: Real, T: Real>(
+        simd: S,
+        lines: Lines<'_, I, V>,
+        cuts: &[usize],
+        block: &Block<T>,
+        sums: &mut [T],
+    ) {
+        if const { size_of::<V>() > size_of::<T>() } {
+            unreachable!("a block is as precise as the values");
+        } else {
+            with_width!(S, T, block.width, W => {
+                let block = block.cells().as_chunks::<W>().0;
+                let far = is_worth_fetching(size_of_val(block), cuts);
+                let ahead = ROW_BYTES_AHEAD / size_of::<[T; W]>();
+                let later = lines.positions.get(ahead..).filter(|_| far).unwrap_or_default();
+                for (cut, out) in cuts.windows(2).zip(sums.as_chunks_mut::<W>().0) {
+                    let mut sum = [T::zero(); W];
+                    let mut first = cut[0];
+                    while first < cut[1] {
+                        let run = gather_run(simd, lines, later, first..cut[1].min(first + RUN), block);
+                        add_scaled(simd, &mut sum, T::one(), &run);
+                        first += RUN;
+                    }
+                    *out = sum;
+                }
+            })
+        }
+    }
+}
+
+/// The sum over some entries, of which there is at least one. `later` holds the positions to fetch with each.
+#[inline(always)]
+fn gather_run<S: Simd, I: Index, V: Real, T: Real, const W: usize>(
+    simd: S,
+    lines: Lines<I, V>,
+    later: &[I],
+    run: Range<usize>,
+    block: &[[T; W]],
+) -> [T; W] {
+    // Four vector sums in flight hide the latency of one.
+    let chains = const { (GROUP * lanes::<S, T>()).div_ceil(W) }.min(GROUP);
+    let mut sums = [[T::zero(); W]; GROUP];
+    let (positions, values) = lines.entries(run.clone());
+    let last = positions.len() - 1;
+    let whole = last / GROUP * GROUP;
+    let groups = positions[..whole].as_chunks::<GROUP>().0.iter().zip(values[..whole].as_chunks::<GROUP>().0);
+    for (index, (positions, values)) in groups.enumerate() {
+        fetch_rows(later, run.start + index * GROUP, block);
+        fetch_entry(positions, values, AHEAD);
+        unrolled!(for i in 0..GROUP {
+            add_scaled(simd, &mut sums[i % chains], T::of(values[i].widen()), &block[positions[i].at()]);
+        });
+    }
+    // The last group repeats its last entry with a weight of zero, which spares a second mispredicted loop.
+    fetch_rows(later, run.start + whole, block);
+    fetch_entry(positions, values, whole + AHEAD);
+    let weights = &const { [1f32, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0] }[GROUP - 1 - last % GROUP..];
+    unrolled!(for i in 0..GROUP {
+        let entry = last.min(whole + i);
+        let value = T::of(values[entry].widen()) * T::of(weights[i].into());
+        add_scaled(simd, &mut sums[i % chains], value, &block[positions[entry].at()]);
+    });
+    let mut total = sums[0];
+    unrolled!(for i in 0..GROUP {
+        if i > 0 && i < chains {
+            add_scaled(simd, &mut total, T::one(), &sums[i]);
+        }
+    });
+    total
+}
+
+kernel! {
+    /// Adds multiples of a row of `images` to `block`, for the entries between each two `cuts`. These have just
+    /// been read, so it fetches as many of the next ones from memory meanwhile.
+    pub fn scatter<I: Index, V: Real, T: Real>(
+        simd: S,
+        lines: Lines<'_, I, V>,
+        cuts: &[usize],
+        images: &[T],
+        block: &mut Block<T>,
+    ) {
+        if const { size_of::<V>() > size_of::<T>() } {
+            unreachable!("a block is as precise as the values");
+        } else {
+            let count = cuts[cuts.len() - 1] - cuts[0];
+            with_width!(S, T, block.width, W => {
+                let block = block.cells_mut().as_chunks_mut::<W>().0;
+                for (cut, &image) in cuts.windows(2).zip(images.as_chunks::<W>().0) {
+                    let (positions, values) = lines.entries(cut[0]..cut[1]);
+                    let (position_groups, last_positions) = positions.as_chunks::<GROUP>();
+                    let (value_groups, last_values) = values.as_chunks::<GROUP>();
+                    for (positions, values) in position_groups.iter().zip(value_groups) {
+                        fetch_entry(positions, values, count);
+                        unrolled!(for i in 0..GROUP {
+                            add_scaled(simd, &mut block[positions[i].at()], T::of(values[i].widen()), &image);
+                        });
+                    }
+                    for (position, value) in last_positions.iter().zip(last_values) {
+                        add_scaled(simd, &mut block[position.at()], T::of(value.widen()), &image);
+                    }
+                }
+            })
+        }
+    }
+}
+
+kernel! {
+    /// [`scatter`] into a band of positions, for some sorted lines. Each line's span is that of
+    /// its entries in the band before, and becomes that of this band.
+    pub fn scatter_band<I: Index, V: Real, T: Real>(
+        simd: S,
+        lines: Lines<'_, I, V>,
+        spans: &mut [Range<usize>],
+        images: &Block<T>,
+        some: Range<usize>,
+        band: Band<'_, T>,
+    ) {
+        /// How many lines ahead a band's entries are fetched, and the most that are.
+        const LINES_AHEAD: usize = 2;
+        const MAX_FETCHED: usize = 192;
+        if const { size_of::<V>() > size_of::<T>() } {
+            unreachable!("a block is as precise as the values");
+        } else {
+            with_width!(S, T, images.width, W => {
+                let sums = &mut band.sums.as_chunks_mut::<W>().0[..band.positions.len()];
+                for line in some {
+                    if let Some(span) = spans.get(line + LINES_AHEAD) {
+                        for entry in (span.end..=span.end + span.len().min(MAX_FETCHED)).step_by(LINE / size_of::<f64>()) {
+                            fetch_entry(lines.positions, lines.values, entry);
+                        }
+                    }
+                    let image = images.cells().as_chunks::<W>().0[line];
+                    let first = spans[line].end;
+                    let (positions, values) = lines.entries(first..lines.span(line).end);
+                    let mut end = first;
+                    for (position, value) in positions.iter().zip(values) {
+                        let Some(sum) = sums.get_mut(position.at() - band.positions.start) else { break };
+                        add_scaled(simd, sum, T::of(value.widen()), &image);
+                        end += 1;
+                    }
+                    spans[line] = first..end;
+                }
+            })
+        }
+    }
+}
+
+/// A row of sums for each of some positions.
+pub struct Band<'a, T> {
+    pub positions: Range<usize>,
+    pub sums: &'a mut [T],
 }

@@ -1,12 +1,17 @@
-//! Sparse matrices in host memory. All their arithmetic is in float64: a non-zero costs one cache line of
-//! the block either way, and implicit centring needs the spare digits.
+//! Sparse matrices in host memory.
+//!
+//! Blocks of vectors are row-major, so a non-zero costs one vector operation on one row of a block. Centring is
+//! implicit, `(X - 1 μᵀ) Q = X Q - 1 (μᵀQ)`, so products are in float64 unless float32 is known to be enough.
 
+mod block;
 mod entries;
 mod gram;
+mod measure;
+mod normal;
 mod operator;
 mod products;
 mod summary;
-mod sweep;
+mod times;
 mod transform;
 
 pub use operator::PreparedSparse;

@@ -1,17 +1,19 @@
 //! A sparse matrix as an operator.
 
 use std::borrow::Cow;
+use std::slice::from_ref;
+use std::sync::OnceLock;
 
 use ndarray::{Array1, Array2, ArrayView2};
 
 use super::gram::{gram_costs, sparse_gram};
+use super::normal::is_crowded;
 use super::products::Product;
 use super::summary::Column;
-use crate::base::{Context, Element, Error, Precision, Result};
+use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks};
 use crate::cpu::factor::factor;
-use crate::cpu::gram::ROUNDED_RUN;
 use crate::cpu::load::{Loader, Source};
-use crate::cpu::{product, residual};
+use crate::cpu::residual;
 use crate::data::{Dense, Sparse, with_lines};
 use crate::linalg::Cpu;
 use crate::pass::{
@@ -25,15 +27,25 @@ const NEARLY_CONSTANT: f64 = 1e-3;
 const ENTRY_COSTS: [f64; 2] = [0.4e-9, 0.1e-9];
 /// A Gram matrix up to this order is small enough whatever the number of entries.
 const SMALL_GRAM: usize = 4096;
+/// Rows of A whose images stay in the last-level cache between the two products of `Aᵀ (A Q)`.
+const BAND_ROWS: usize = 1 << 17;
 
 /// A sparse matrix made ready for fitting. It is read in place, unless its indices are unsorted or repeated,
-/// most of its columns are empty, or a full column has a huge mean.
+/// most of its columns are empty, or a full column has a huge mean. Passes that need its other orientation make
+/// a copy in that, once.
 pub struct PreparedSparse<'a> {
     /// X, less the pivot.
-    matrix: Cow<'a, Sparse<'a>>,
+    matrix: Sparse<'a>,
+    /// The same in the other orientation.
+    reoriented: OnceLock<Sparse<'static>>,
+    /// Or bands of its lines in that, if there are very many.
+    bands: OnceLock<Vec<Sparse<'static>>>,
     /// What was taken from each stored value of a column. Only full columns have one.
     pivot: Option<Array1<f64>>,
     columns: Vec<Column>,
+    /// About how many pairs of entries share a row of X, and how many share a column.
+    row_pairs: f64,
+    column_pairs: f64,
     support: Option<(Vec<usize>, usize)>,
     element: Element,
     least_precision: Precision,
@@ -51,22 +63,38 @@ pub fn less_pivot(reading: &Reading, pivot: Option<&Array1<f64>>) -> Reading {
     stored
 }
 
-/// Whether float32 products are quicker, in range, and made of sums that are short enough.
-fn suits_float32(matrix: &Sparse, columns: &[Column]) -> Result<bool> {
-    /// With fewer entries for each column in a run of rows, moving the sums to float64 costs too much.
-    const ENTRIES_PER_RUN: usize = 16;
-    let [n, p] = matrix.dim().map(|len| len as f64);
-    let crowded = (matrix.entries() * (ROUNDED_RUN / ENTRIES_PER_RUN)) as f64 >= n * p;
+/// Whether the values are float32, and their products stay in its range.
+fn suits_float32(matrix: &Sparse, columns: &[Column]) -> bool {
+    let n = matrix.dim()[0] as f64;
     let in_range =
         |column: &Column| column.squares == 0.0 || Precision::Single.holds_square(column.squares / n);
-    Ok(matrix.stored() == Element::F32
-        && crowded
-        && columns.iter().all(in_range)
-        // Solvers work on the short side, so the rows of wide data's A are its columns.
-        && match n < p {
-            true => columns.iter().all(|column| column.count <= ROUNDED_RUN as f64),
-            false => matrix.has_rows_within(ROUNDED_RUN)?,
-        })
+    matrix.stored() == Element::F32 && columns.iter().all(in_range)
+}
+
+/// For each full column that is nearly constant, one of its values, and zero for the others.
+fn pivot(matrix: &Sparse, columns: &[Column]) -> Result<Option<Array1<f64>>> {
+    let n = matrix.dim()[0];
+    let mut pivot = None;
+    for (j, column) in columns.iter().enumerate().filter(|(_, column)| n > 0 && column.count == n as f64) {
+        let spread = column.squares - column.sum * column.sum / column.count;
+        // Squares that left the range of float64 prove nothing, and so count as constant.
+        let varies = spread.is_normal() && spread > NEARLY_CONSTANT * column.squares;
+        let value = matrix.entry(n - 1, j);
+        if !varies && value.is_finite() && value != 0.0 {
+            let mut values = pivot.map_or_else(|| buffer(columns.len()), Ok)?;
+            values[j] = value;
+            pivot = Some(values);
+        }
+    }
+    Ok(pivot.map(Array1::from))
+}
+
+/// The value in a cell, which is made on first use.
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
 }
 
 impl<'a> PreparedSparse<'a> {
@@ -74,25 +102,65 @@ impl<'a> PreparedSparse<'a> {
     pub fn new(cx: &Context, x: &'a Sparse, least_columns: usize) -> Result<Self> {
         let [n, p] = x.dim();
         let (mut matrix, support) = match x.without_empty_columns(cx, least_columns.max(1))? {
-            Some((compact, kept)) => (Cow::Owned(compact), Some((kept, p))),
-            None => (x.to_canonical(cx)?, None),
+            Some((compact, kept)) => (compact, Some((kept, p))),
+            None => match x.to_canonical(cx)? {
+                Cow::Borrowed(x) => (x.borrowed(), None),
+                Cow::Owned(copy) => (copy, None),
+            },
         };
         let mut columns = matrix.summarize(cx, None)?;
-        let pivot_of = |column: &Column| {
-            let spread = column.squares - column.sum * column.sum / column.count;
-            // Squares that left the range of float64 prove nothing, and so count as constant.
-            let varies = spread.is_normal() && spread > NEARLY_CONSTANT * column.squares;
-            if column.count == n as f64 && !varies && column.sample.is_finite() { column.sample } else { 0.0 }
-        };
-        let pivot = Some(columns.iter().map(pivot_of).collect::<Array1<f64>>())
-            .filter(|pivot| pivot.iter().any(|&x| x != 0.0));
+        let pivot = pivot(&matrix, &columns)?;
         if let Some(pivot) = &pivot {
-            matrix.to_mut().subtract(pivot)?;
+            matrix.subtract(cx, pivot.as_slice().expect("it is contiguous"))?;
             columns = matrix.summarize(cx, None)?;
         }
-        let least_precision =
-            if suits_float32(&matrix, &columns)? { Precision::Single } else { Precision::Double };
-        Ok(Self { matrix, pivot, columns, support, element: x.stored(), least_precision })
+        let row_squares = match matrix.lines_are_rows {
+            true => {
+                with_lines!(matrix, lines => (0..n).map(|i| (lines.span(i).len() as u128).pow(2)).sum::<u128>() as f64)
+            }
+            false => (matrix.entries() as f64).powi(2) / n.max(1) as f64,
+        };
+        Ok(Self {
+            row_pairs: row_squares / 2.0,
+            column_pairs: columns.iter().map(|column| column.count.powi(2)).sum::<f64>() / 2.0,
+            least_precision: if suits_float32(&matrix, &columns) {
+                Precision::Single
+            } else {
+                Precision::Double
+            },
+            element: x.stored(),
+            reoriented: OnceLock::new(),
+            bands: OnceLock::new(),
+            matrix,
+            pivot,
+            columns,
+            support,
+        })
+    }
+
+    /// The matrix with the rows of A as its lines.
+    fn rows(&self, cx: &Context, reading: &Reading) -> Result<&Sparse<'a>> {
+        match self.matrix.lines_are_rows == reading.transposed {
+            true => once(&self.reoriented, || self.matrix.reoriented(cx)),
+            false => Ok(&self.matrix),
+        }
+    }
+
+    /// Bands of rows of A, each with the columns of A as its lines.
+    fn bands(&self, cx: &Context, reading: &Reading) -> Result<&[Sparse<'a>]> {
+        let [n, p] = reading.shape(self.matrix.dim());
+        // Each band has a line for each column, so those must not outnumber its rows.
+        let count = n / BAND_ROWS.max(p);
+        if count < 2 || self.matrix.lines_are_rows == reading.transposed {
+            let columns = Reading { transposed: !reading.transposed, ..Reading::plain(reading.precision) };
+            return self.rows(cx, &columns).map(from_ref);
+        }
+        let band = |rows| self.matrix.reoriented_lines(cx, rows);
+        Ok(once(&self.bands, || chunks(0..n, n.div_ceil(count)).map(band).collect())?)
+    }
+
+    fn gram_of_stored(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
+        sparse_gram(cx, &self.matrix, || self.rows(cx, reading), reading, self.pairs(reading.transposed))
     }
 
     /// The reading of the stored matrix that equals this reading of X.
@@ -112,15 +180,7 @@ impl<'a> PreparedSparse<'a> {
 
     /// About how many pairs of entries share a row of A.
     fn pairs(&self, transposed: bool) -> f64 {
-        let [n, _] = self.matrix.dim();
-        let squares: f64 = match (transposed, self.matrix.lines_are_rows) {
-            (true, _) => self.columns.iter().map(|column| column.count.powi(2)).sum(),
-            (false, true) => {
-                with_lines!(self.matrix, lines => (0..n).map(|i| (lines.span(i).len() as f64).powi(2)).sum())
-            }
-            (false, false) => (self.matrix.entries() as f64).powi(2) / n.max(1) as f64,
-        };
-        squares / 2.0
+        if transposed { self.column_pairs } else { self.row_pairs }
     }
 }
 
@@ -185,7 +245,7 @@ impl Operator for PreparedSparse<'_> {
         let columns = rescaled.as_ref().unwrap_or(&self.columns);
         let scatter = match order {
             Order::Diagonal => Scatter::Diagonal(columns.iter().map(|column| column.squares).collect()),
-            Order::Full => Scatter::Full(sparse_gram(cx, &self.matrix, reading, self.pairs(false))?),
+            Order::Full => Scatter::Full(self.gram_of_stored(cx, reading)?),
         };
         let origin = self.pivot.clone().unwrap_or_else(|| Array1::zeros(columns.len()));
         Ok(Moments::from_sums(
@@ -207,19 +267,32 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
-        sparse_gram(cx, &self.matrix, &self.of_stored(reading), self.pairs(reading.transposed))
-            .map(Gram::from)
+        self.gram_of_stored(cx, &self.of_stored(reading)).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
-        product(cx, &*self.matrix, self.matrix.dim(), &self.of_stored(reading), q)
+        // A copy is not made for one product, but it is used if it is there.
+        let by_rows = |matrix: &Sparse| matrix.lines_are_rows != reading.transposed;
+        let matrix = self.reoriented.get().filter(|copy| by_rows(copy)).unwrap_or(&self.matrix);
+        let mut out = cx.zeros(reading.shape(self.matrix.dim())[0], q.ncols())?;
+        let weights = Dense::from(q.t()).into();
+        let finite = Product::of(&self.of_stored(reading)).times(
+            cx,
+            matrix,
+            by_rows(matrix),
+            weights,
+            out.view_mut(),
+        )?;
+        self.matrix.vouch::<f64>(finite, true).map(|()| out)
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
-        let product = Product::new(&self.matrix, &self.of_stored(reading));
+        let product = Product::of(&self.of_stored(reading));
+        let rows = self.rows(cx, reading)?;
+        let bands = if is_crowded(rows.entries(), rows.lines[1]) { &[] } else { self.bands(cx, reading)? };
         match self.is_single(reading) {
-            true => product.normal::<f32>(cx, q.view()),
-            false => product.normal::<f64>(cx, q.view()),
+            true => product.normal::<f32>(cx, rows, bands, q.view()),
+            false => product.normal::<f64>(cx, rows, bands, q.view()),
         }
     }
 
@@ -235,6 +308,6 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-        residual(cx, &*self.matrix, self.matrix.dim()[0], &self.of_stored(reading), axes)
+        residual(cx, &self.matrix, self.matrix.dim()[0], &self.of_stored(reading), axes)
     }
 }

@@ -1,24 +1,30 @@
-//! Products of a sparse matrix with row-major blocks, so that a non-zero costs one vector operation.
+//! What the products of a sparse matrix share: its reading as a rank-one term and two scales, and a packed Q.
 //!
-//! `A = diag(row scale) (S - row shift · column shiftᵀ) diag(column scale)`, where S is the stored matrix or
-//! its transpose.
+//! ```text
+//! A = diag(row scale) (S - row shift · column shiftᵀ) diag(column scale)
+//! ```
+//!
+//! S is the stored matrix or its transpose.
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::Array1;
 
-use super::sweep::{Factor, PANEL, Sink, Sums, sweep};
-use crate::base::{Context, Element, Result, chunks, split, zeros};
-use crate::cpu::project::Weights;
+use super::block::{Block, MAX_WIDTH};
+use super::entries::gather;
+use crate::base::{Context, Precision, Result, chunks};
+use crate::cpu::load::{Loader, Source};
 use crate::data::{Dense, Index, Sparse, with_lines};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
 use crate::pass::Reading;
 
-/// Equal terms round alike, so a longer sum in float32 would lose more than a dense product does.
-const LONGEST_SINGLE_ROW: usize = 512;
+/// The most rows that go through the kernels together.
+pub const BATCH: usize = 128;
+/// Tasks are cut to about equal work, and each cut is a search. So two for each thread do, unless they are few.
+const MIN_TASKS: usize = 8;
 
-/// One side's scale and shift. The side that is not the features of X has a shift of 1.
+/// One side's scale and shift. Where either is missing it counts as 1.
 #[derive(Clone, Default)]
 pub struct Side {
     pub scale: Option<Array1<f64>>,
@@ -26,168 +32,137 @@ pub struct Side {
 }
 
 impl Side {
-    #[inline(always)]
-    pub fn at(&self, index: usize) -> (f64, f64) {
-        let get = |values: &Option<Array1<f64>>| values.as_ref().map_or(1.0, |values| values[index]);
-        (get(&self.scale), get(&self.shift))
-    }
-}
-
-/// A sparse matrix under a reading. Unless its lines are rows of A, it must be canonical.
-pub struct Product<'a> {
-    pub matrix: &'a Sparse<'a>,
-    pub row_major: bool,
-    pub shape: [usize; 2],
-    pub shifted: bool,
-    pub rows: Side,
-    pub columns: Side,
-}
-
-impl<'a> Product<'a> {
-    pub fn new(matrix: &'a Sparse, reading: &Reading) -> Self {
+    /// The side of the features of X.
+    pub fn features(reading: &Reading) -> Self {
         let scale = reading.scale.clone();
         let shift = reading.centre().map(|centre| centre.in_units(scale.as_ref()));
-        let (shifted, features) = (shift.is_some(), Side { scale, shift });
-        let (rows, columns) =
-            if reading.transposed { (features, Side::default()) } else { (Side::default(), features) };
-        let (row_major, shape) = (matrix.lines_are_rows != reading.transposed, reading.shape(matrix.dim()));
-        Self { matrix, row_major, shape, shifted, rows, columns }
+        Self { scale, shift }
     }
 
-    fn transposed(&self) -> bool {
-        self.row_major != self.matrix.lines_are_rows
+    #[inline(always)]
+    pub fn scale(&self, index: usize) -> f64 {
+        self.scale.as_ref().map_or(1.0, |scale| scale[index])
     }
 
-    fn factor<T: Real>(&self, mut panel: Tile<T>) -> Factor<T> {
-        let mut shift = [0.0; PANEL];
-        for j in (0..self.shape[1]).take_while(|_| self.shifted || self.columns.scale.is_some()) {
-            let (scale, offset) = self.columns.at(j);
-            for (value, shift) in panel.row_mut(j).iter_mut().zip(&mut shift) {
-                *value *= T::of(scale);
-                *shift += if self.shifted { offset * value.widen() } else { 0.0 };
-            }
-        }
-        Factor { panel, shift: shift.map(T::of) }
+    #[inline(always)]
+    pub fn shift(&self, index: usize) -> f64 {
+        self.shift.as_ref().map_or(1.0, |shift| shift[index])
+    }
+}
+
+/// The centring, scaling and orientation that turn S into A.
+pub struct Product {
+    pub rows: Side,
+    pub columns: Side,
+    /// Whether there is a rank-one term.
+    pub shifted: bool,
+}
+
+/// A panel of Q, ready for products with S.
+pub struct Factor<T> {
+    /// `diag(column scale) Q`.
+    pub block: Block<T>,
+    /// The product of the column shift with that.
+    pub shift: [f64; MAX_WIDTH],
+    /// The sum of the squares of that product's terms.
+    pub shift_squares: [f64; MAX_WIDTH],
+}
+
+impl Sparse<'_> {
+    /// The operations of a dense product that take as long as a product with this many vectors.
+    pub(super) fn flops(&self, vectors: usize) -> f64 {
+        8.0 * (self.entries() + self.lines[0]) as f64 * vectors.max(8) as f64
     }
 
-    fn threads(&self, cx: &Context, width: usize) -> usize {
-        cx.threads_for(8.0 * (self.matrix.entries() + self.shape[0]) as f64 * width.max(8) as f64)
+    /// The threads that such a product repays, and the number of their tasks.
+    pub(super) fn threads_and_tasks(&self, cx: &Context, vectors: usize) -> (usize, usize) {
+        let threads = cx.threads_for(self.flops(vectors));
+        (threads, if threads > 1 { MIN_TASKS.max(2 * threads) } else { 1 })
     }
 
-    /// At most `parts` ranges of rows with about as many entries each.
-    fn shares(&self, parts: usize) -> Vec<Range<usize>> {
-        /// Entries that stand for all when rows are scattered over the lines.
-        const SAMPLE: usize = 2039;
-        with_lines!(self.matrix, lines => {
-            if self.row_major {
-                return lines.balanced(parts);
-            }
-            let entries = &lines.positions[..self.matrix.entries()];
-            let mut sample: Vec<_> = entries.iter().step_by(entries.len() / SAMPLE + 1).map(|row| row.at()).collect();
-            if sample.is_empty() {
-                return split(self.shape[0], parts).collect();
-            }
-            sample.sort_unstable();
-            let inner = (1..parts).map(|part| sample[part * sample.len() / parts]);
-            let cuts: Vec<_> = [0].into_iter().chain(inner).chain([self.shape[0]]).collect();
-            cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
-        })
-    }
-
-    /// Writes `A weightsᵀ * gain`.
-    pub fn times<T: Real>(
+    /// Writes the product of each of a batch of lines with a block. Returns where their entries start and end.
+    pub(super) fn gather_batch<'c, T: Real>(
         &self,
         cx: &Context,
-        weights: Dense,
-        gain: Option<&Array1<f64>>,
-        out: ArrayViewMut2<T>,
-    ) -> Result<()> {
-        // A shift can cancel most of a sum, and a scale can take it out of range.
-        let plain = !self.shifted && self.rows.scale.is_none() && self.columns.scale.is_none();
-        let single = plain && [self.matrix.stored(), T::ELEMENT] == [Element::F32; 2];
-        match single && !self.transposed() && self.matrix.has_rows_within(LONGEST_SINGLE_ROW)? {
-            true => self.times_in::<f32, T>(cx, weights, gain, out),
-            false => self.times_in::<f64, T>(cx, weights, gain, out),
+        batch: Range<usize>,
+        block: &Block<T>,
+        sums: &mut [T],
+        cuts: &'c mut [usize; BATCH + 1],
+    ) -> &'c [usize] {
+        let cuts = &mut cuts[..=batch.len()];
+        with_lines!(self, lines => {
+            cuts.iter_mut().zip(&lines.starts[batch.start..]).for_each(|(cut, start)| *cut = start.at());
+            gather(block.simd(cx), lines, cuts, block, sums);
+        });
+        cuts
+    }
+}
+
+impl Product {
+    pub fn new(features: Side, transposed: bool) -> Self {
+        let shifted = features.shift.is_some();
+        match transposed {
+            true => Self { rows: features, columns: Side::default(), shifted },
+            false => Self { rows: Side::default(), columns: features, shifted },
         }
     }
 
-    fn times_in<W: Real, T: Real>(
+    pub fn of(reading: &Reading) -> Self {
+        Self::new(Side::features(reading), reading.transposed)
+    }
+
+    /// Packs some columns of `q * gain`.
+    pub fn factor<T: Real>(
         &self,
         cx: &Context,
-        weights: Dense,
+        q: Dense,
         gain: Option<&Array1<f64>>,
-        mut out: ArrayViewMut2<T>,
-    ) -> Result<()> {
-        let Weights(panels) = Weights::<W>::pack(cx, weights, gain, PANEL)?;
-        let factors: Vec<_> = panels.into_iter().map(|panel| self.factor(panel)).collect();
-        let threads = self.threads(cx, out.ncols());
-        cx.begin_pass(self.shape[0] * factors.len());
-        let (mut rest, mut tasks) = (out.view_mut(), Vec::new());
-        for rows in self.shares(threads) {
-            let (part, tail) = rest.split_at(Axis(0), rows.len());
-            tasks.push((rows, part));
-            rest = tail;
+        columns: Range<usize>,
+    ) -> Result<Factor<T>> {
+        /// Rows of one task. The shift is the sum of the tasks' parts, in order.
+        const HEIGHT: usize = 256;
+        let [p, _] = q.dim();
+        let reading = Reading { scale: gain.cloned(), ..Reading::plain(Precision::Double) };
+        let loader = Loader::<f64>::new(cx, Source::Dense(q), &reading)?;
+        let mut block = Block::<T>::spare(cx, p, columns.len())?;
+        let width = block.width;
+        let parts = cx.map_with(
+            cx.threads_for(32.0 * (p * width) as f64),
+            chunks(0..p, HEIGHT).zip(block.cells_mut().chunks_mut(HEIGHT * width)),
+            || Ok([Tile::empty(), Tile::empty()]),
+            |[tile, spare], (rows, cells)| {
+                loader.load_rows(rows.clone(), columns.clone(), tile, spare)?;
+                let mut part = vec![0.0; 2 * width * usize::from(self.shifted)];
+                cx.simd.run(
+                    #[inline(always)]
+                    || self.pack(rows, tile, cells, &mut part),
+                );
+                Ok(part)
+            },
+        )?;
+        let mut factor = Factor { block, shift: [0.0; MAX_WIDTH], shift_squares: [0.0; MAX_WIDTH] };
+        for part in parts {
+            let totals = factor.shift[..width].iter_mut().chain(&mut factor.shift_squares);
+            totals.zip(part).for_each(|(total, part)| *total += part);
         }
-        cx.map(threads, tasks, |(rows, out)| {
-            let (k, cells) = (out.ncols(), out.into_slice().expect("the output is row-major"));
-            for (index, factor) in factors.iter().enumerate() {
-                let [width, stride] = [factor.panel.dim()[1], factor.panel.stride()];
-                sweep(
-                    cx,
-                    self,
-                    rows.clone(),
-                    factor,
-                    Sink::Rows(&mut |first, images| {
-                        let targets = cells[(first - rows.start) * k..].chunks_exact_mut(k);
-                        for (out, image) in targets.zip(images.chunks_exact(stride)) {
-                            out[index * PANEL..][..width]
-                                .iter_mut()
-                                .zip(image)
-                                .for_each(|(out, &value)| *out = T::of(value.widen()));
-                        }
-                    }),
-                )?;
-            }
-            Ok(())
-        })?;
-        Ok(())
+        Ok(factor)
     }
 
-    /// `Aᵀ (A Q)`.
-    pub fn normal<T: Real>(&self, cx: &Context, q: ArrayView2<f64>) -> Result<Array2<f64>> {
-        let ([n, p], width, threads) = (self.shape, q.ncols(), self.threads(cx, q.ncols()));
-        let mut out = zeros::<f64>(p, width)?;
-        cx.begin_pass(n * width.div_ceil(PANEL));
-        for columns in chunks(0..width, PANEL) {
-            let mut panel = Tile::<T>::spare(cx);
-            panel.assign(q.slice(s![.., columns.clone()]))?;
-            let factor = self.factor(panel);
-            let parts = cx.map(threads, self.shares(threads), |rows| {
-                let mut sums = Sums::new(cx, p, columns.len())?;
-                sweep(cx, self, rows, &factor, Sink::Back(&mut sums))?;
-                Ok(sums.finish(cx))
-            })?;
-            let (share, cells) = (p.div_ceil(threads), out.as_slice_mut().expect("it is contiguous"));
-            cx.map(
-                threads,
-                chunks(0..p, share).zip(cells.chunks_mut(share * width)),
-                |(features, cells)| {
-                    for (j, row) in features.zip(cells.chunks_exact_mut(width)) {
-                        let ((scale, shift), row) = (self.columns.at(j), &mut row[columns.clone()]);
-                        let shift = if self.shifted { shift } else { 0.0 };
-                        for sums in &parts {
-                            row.iter_mut()
-                                .zip(sums.row(j))
-                                .zip(sums.row(p))
-                                .for_each(|((out, sum), along)| *out += scale * (sum - shift * along));
-                        }
-                    }
-                    Ok(())
-                },
-            )?;
-            parts.into_iter().for_each(|tile| tile.recycle(cx));
-            factor.panel.recycle(cx);
+    /// Scales a tile into padded rows. `sums` gets the terms of the shift, and then their squares.
+    #[inline(always)]
+    fn pack<T: Real>(&self, rows: Range<usize>, tile: &Tile<f64>, cells: &mut [T], sums: &mut [f64]) {
+        let width = cells.len() / rows.len();
+        let (shifts, squares) = sums.split_at_mut(sums.len() / 2);
+        cells.fill(T::zero());
+        for (i, (j, out)) in rows.zip(cells.chunks_exact_mut(width)).enumerate() {
+            let scale = self.columns.scale(j);
+            out.iter_mut().zip(tile.row(i)).for_each(|(out, value)| *out = T::of(scale * value));
+            let shift = self.columns.shift(j);
+            for ((sum, squares), value) in shifts.iter_mut().zip(squares.iter_mut()).zip(out) {
+                let term = shift * value.widen();
+                *sum += term;
+                *squares += term * term;
+            }
         }
-        Ok(out)
     }
 }
