@@ -43,7 +43,7 @@ pub fn sparse_gram<'a>(
         .matrix);
     }
     let rows = rows()?;
-    let a = Product::of(reading);
+    let a = Product::of(reading)?;
     let mut products = unshifted_gram(cx, &a, rows, pairs)?;
     if a.shifted {
         // With u = Sᵀ shift, and b the column shift, all scaled: G - u bᵀ - b uᵀ + ‖shift‖² b bᵀ.

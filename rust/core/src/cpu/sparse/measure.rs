@@ -14,8 +14,8 @@ use std::borrow::Cow;
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayViewMut2, Axis, Zip};
 
-use super::products::{Product, Side};
-use crate::base::{Context, Event, Precision, Result, Stripes, buffer, chunks, no_scratch};
+use super::products::{Product, Side, values_of};
+use crate::base::{Context, Event, Precision, Result, Stripes, buffer, chunks, ensure_room, no_scratch};
 use crate::cpu::load::{Loader, Source};
 use crate::data::{Dense, Sparse, with_lines};
 use crate::kernel::gemm::{Update, gemm};
@@ -78,6 +78,7 @@ impl Sparse<'_> {
             rows = Cow::Owned(rows.reoriented(cx)?);
         }
         let mut scores = cx.zeros::<f64>(n, k)?;
+        ensure_room(values_of(reading))?;
         rows.apply_in(cx, &Affine::product(reading.clone(), *axes), scores.view_mut())?;
         let residuals =
             (form.outside != 0.0).then(|| rows.residuals(cx, reading, *axes, &scores)).transpose()?;
@@ -109,7 +110,7 @@ impl Sparse<'_> {
         scores: &Array2<f64>,
     ) -> Result<Array1<f64>> {
         let [n, p] = self.dim();
-        let features = Side::features(reading);
+        let features = Side::features(reading)?;
         let norms = Norms::new(&features);
         let rounding = axes.stored().epsilon().max(SUM_ROUNDING);
         let mut residuals = Array1::from(buffer::<f64>(n)?);
@@ -165,7 +166,7 @@ impl<'a> Split<'a> {
     /// The heavy columns are the `count` in which these rows and their mean are largest.
     fn new(cx: &Context, rows: &Sparse, reading: &'a Reading, axes: Dense, count: usize) -> Result<Self> {
         let [k, p] = axes.dim();
-        let features = Side::features(reading);
+        let features = Side::features(reading)?;
         let columns = rows.summarize(cx, reading.scale.as_ref())?;
         let energy = |j: usize| {
             let mean = features.shift.as_ref().map_or(0.0, |mean| mean[j] * features.scale(j));

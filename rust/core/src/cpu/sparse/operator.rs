@@ -8,9 +8,9 @@ use ndarray::{Array1, Array2, ArrayView2};
 
 use super::gram::{gram_costs, sparse_gram};
 use super::normal::is_crowded;
-use super::products::Product;
+use super::products::{Product, values_of};
 use super::summary::Column;
-use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks};
+use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks, ensure_room};
 use crate::cpu::factor::factor;
 use crate::cpu::load::{Loader, Source};
 use crate::cpu::residual;
@@ -164,8 +164,9 @@ impl<'a> PreparedSparse<'a> {
     }
 
     /// The reading of the stored matrix that equals this reading of X.
-    fn of_stored(&self, reading: &Reading) -> Reading {
-        less_pivot(reading, self.pivot.as_ref())
+    fn of_stored(&self, reading: &Reading) -> Result<Reading> {
+        ensure_room(values_of(reading) + self.pivot.as_ref().map_or(0, |pivot| 2 * pivot.len()))?;
+        Ok(less_pivot(reading, self.pivot.as_ref()))
     }
 
     fn is_single(&self, reading: &Reading) -> bool {
@@ -243,10 +244,11 @@ impl Operator for PreparedSparse<'_> {
         let rescaled =
             reading.scale.as_ref().map(|scale| self.matrix.summarize(cx, Some(scale))).transpose()?;
         let columns = rescaled.as_ref().unwrap_or(&self.columns);
-        let scatter = match order {
-            Order::Diagonal => Scatter::Diagonal(columns.iter().map(|column| column.squares).collect()),
-            Order::Full => Scatter::Full(self.gram_of_stored(cx, reading)?),
-        };
+        let gram = matches!(order, Order::Full).then(|| self.gram_of_stored(cx, reading)).transpose()?;
+        // The moments are a few vectors, and so are the readings that solvers make of them.
+        ensure_room(8 * columns.len())?;
+        let squares = || Scatter::Diagonal(columns.iter().map(|column| column.squares).collect());
+        let scatter = gram.map_or_else(squares, Scatter::Full);
         let origin = self.pivot.clone().unwrap_or_else(|| Array1::zeros(columns.len()));
         Ok(Moments::from_sums(
             self.matrix.dim()[0],
@@ -267,7 +269,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
-        self.gram_of_stored(cx, &self.of_stored(reading)).map(Gram::from)
+        self.gram_of_stored(cx, &self.of_stored(reading)?).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
@@ -276,7 +278,7 @@ impl Operator for PreparedSparse<'_> {
         let matrix = self.reoriented.get().filter(|copy| by_rows(copy)).unwrap_or(&self.matrix);
         let mut out = cx.zeros(reading.shape(self.matrix.dim())[0], q.ncols())?;
         let weights = Dense::from(q.t()).into();
-        let finite = Product::of(&self.of_stored(reading)).times(
+        let finite = Product::of(&self.of_stored(reading)?)?.times(
             cx,
             matrix,
             by_rows(matrix),
@@ -287,7 +289,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
-        let product = Product::of(&self.of_stored(reading));
+        let product = Product::of(&self.of_stored(reading)?)?;
         let rows = self.rows(cx, reading)?;
         let bands = if is_crowded(rows.entries(), rows.lines[1]) { &[] } else { self.bands(cx, reading)? };
         match self.is_single(reading) {
@@ -303,11 +305,13 @@ impl Operator for PreparedSparse<'_> {
                 let image = self.times(cx, reading, q)?;
                 Dense::from(image.view()).factor(cx, &Reading::plain(Precision::Double), None)
             }
-            None => factor(cx, &Loader::new(cx, Source::Sparse(&self.matrix), &self.of_stored(reading))?, q),
+            None => factor(cx, &Loader::new(cx, Source::Sparse(&self.matrix), &self.of_stored(reading)?)?, q),
         }
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-        residual(cx, &self.matrix, self.matrix.dim()[0], &self.of_stored(reading), axes)
+        let reading = self.of_stored(reading)?;
+        ensure_room(values_of(&reading))?;
+        residual(cx, &self.matrix, self.matrix.dim()[0], &reading, axes)
     }
 }

@@ -12,7 +12,7 @@ use ndarray::Array1;
 
 use super::block::{Block, MAX_WIDTH};
 use super::entries::gather;
-use crate::base::{Context, Precision, Result, chunks};
+use crate::base::{Context, Precision, Result, chunks, ensure_room};
 use crate::cpu::load::{Loader, Source};
 use crate::data::{Dense, Index, Sparse, with_lines};
 use crate::kernel::simd::Real;
@@ -24,6 +24,12 @@ pub const BATCH: usize = 128;
 /// Tasks are cut to about equal work, and each cut is a search. So two for each thread do, unless they are few.
 const MIN_TASKS: usize = 8;
 
+/// The number of values that a reading holds, and so that a copy of it needs room for.
+pub fn values_of(reading: &Reading) -> usize {
+    reading.scale.as_ref().map_or(0, Array1::len)
+        + reading.centre().map_or(0, |centre| 2 * centre.origin.len())
+}
+
 /// One side's scale and shift. Where either is missing it counts as 1.
 #[derive(Clone, Default)]
 pub struct Side {
@@ -33,10 +39,11 @@ pub struct Side {
 
 impl Side {
     /// The side of the features of X.
-    pub fn features(reading: &Reading) -> Self {
+    pub fn features(reading: &Reading) -> Result<Self> {
+        ensure_room(values_of(reading))?;
         let scale = reading.scale.clone();
         let shift = reading.centre().map(|centre| centre.in_units(scale.as_ref()));
-        Self { scale, shift }
+        Ok(Self { scale, shift })
     }
 
     #[inline(always)]
@@ -107,8 +114,8 @@ impl Product {
         }
     }
 
-    pub fn of(reading: &Reading) -> Self {
-        Self::new(Side::features(reading), reading.transposed)
+    pub fn of(reading: &Reading) -> Result<Self> {
+        Ok(Self::new(Side::features(reading)?, reading.transposed))
     }
 
     /// Packs some columns of `q * gain`.

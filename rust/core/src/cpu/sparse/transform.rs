@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use ndarray::{Array1, ArrayViewMut2, Axis};
 
-use super::products::{Product, Side};
+use super::products::{Product, Side, values_of};
 use super::times::Weights;
-use crate::base::{Context, Error, Result, buffer, no_scratch};
+use crate::base::{Context, Error, Result, buffer, ensure_room, no_scratch};
 use crate::data::Sparse;
 use crate::kernel::simd::Real;
-use crate::pass::{Affine, Centring, transform_in_either_float};
+use crate::pass::{Affine, Centre, Centring, transform_in_either_float};
 
 /// Scores may be this many times smaller than the mean that is subtracted from them.
 const MAX_CANCELLATION: f64 = 1e4;
@@ -35,7 +35,7 @@ impl Sparse<'_> {
     ) -> Result<()> {
         map.check(self.dim(), out.view(), map.weights.dim()[0])?;
         let weights = Weights { weights: map.weights, gain: map.gain.as_ref(), bias: map.bias.as_ref() };
-        let a = Product::of(&map.reading);
+        let a = Product::of(&map.reading)?;
         self.multiply(cx, &a, map.reading.transposed, weights, out.view_mut())?;
         let Some(mean) = &a.columns.shift else { return Ok(()) };
         let largest = |most: f64, value: f64| value.abs().max(most);
@@ -47,8 +47,13 @@ impl Sparse<'_> {
         }
         // The scores are tiny beside a mean that was subtracted from them. It comes off full columns first.
         let canonical = self.to_canonical(cx)?;
-        let mut centre = map.reading.centre().expect("there is a mean").clone();
-        let origin = &mut centre.origin;
+        ensure_room(values_of(&map.reading))?;
+        let mut reading = map.reading.clone();
+        let (Centring::Explicit(Centre { origin, .. }) | Centring::Implicit(Centre { origin, .. })) =
+            &mut reading.centring
+        else {
+            unreachable!("there is a mean")
+        };
         let mut pivot = buffer::<f64>(origin.len())?;
         for ((pivot, point), column) in pivot.iter_mut().zip(origin).zip(canonical.summarize(cx, None)?) {
             if column.count == self.dim()[0] as f64 {
@@ -57,13 +62,7 @@ impl Sparse<'_> {
         }
         let mut matrix = canonical.borrowed();
         matrix.subtract(cx, &pivot)?;
-        matrix.multiply(
-            cx,
-            &Product::of(&map.reading.centred(Centring::Explicit(centre))),
-            false,
-            weights,
-            out,
-        )
+        matrix.multiply(cx, &Product::of(&reading)?, false, weights, out)
     }
 
     /// [`Product::times`] for a matrix in any state, with a result that is finite.
