@@ -162,7 +162,8 @@ def test_a_memory_cap_raises_and_never_aborts():
         rng = np.random.default_rng(0)
         rows, columns = rng.integers(60_000, size=200_000), rng.zipf(1.1, 200_000) % 40_000
         X = scipy.sparse.csr_array((rng.random(200_000), (rows, columns)), (60_000, 40_000))
-        wide = scipy.sparse.csr_array((rng.random(200_000), (rows % 50, 3 * rows + columns % 3)), (50, 180_000))
+        cells = rng.integers(50, size=200_000), 3 * rows + columns % 3
+        wide = scipy.sparse.csr_array((rng.random(200_000), cells), (50, 180_000))
         inputs, outcomes = [X, X.tocsc().astype(np.float32), wide], []
         for megabytes in [*range(4, 64, 2), 500]:
             if not (pid := os.fork()):
