@@ -20,6 +20,7 @@ import seraplot as sp
 NAMES = ["narrow", "tall", "images", "wide", "square", "spectrum", "text-csr", "cells-csr"]
 # The speed-up to reach on each number of threads. A full spectrum is mostly the eigensolver's work.
 TARGETS = defaultdict(lambda: {16: 12, 64: 24}, spectrum={16: 9, 64: 12})
+PARTS = ["serial", "span", "work"]
 MOST_THREADS = 64
 WORK_LIMIT = 1.3
 # Memory may be this many times that of two threads, and these bytes more for each thread.
@@ -28,25 +29,39 @@ MEMORY_PER_THREAD = 2e6
 
 
 @dataclass(frozen=True)
-class Projection:
-    """A call whose tasks ran in turn on one thread."""
+class Step:
+    """A job and the serial time before it, in seconds."""
 
-    elapsed: float  # which is the total work
-    jobs: list  # each with its site in the source, its start, its work and its span on the workers
+    site: str
+    serial: float
+    span: float = 0.0  # the time of the worker that finishes last
+    work: float = 0.0  # the time of all workers
 
-    @classmethod
-    def of(cls, call):
+
+def time_steps(call):
+    """The steps of a call whose tasks run in turn on one thread."""
+    results, steps, end = [], [], 0.0
+
+    def timed():
         start = time.perf_counter()
-        jobs = sp._native.time_jobs(call)
-        return cls(time.perf_counter() - start, jobs)
+        results.extend([call(), time.perf_counter() - start])
 
-    @property
-    def serial(self):
-        return self.elapsed - sum(job["work"] for job in self.jobs)
+    for job in sp._native.time_jobs(timed):
+        steps.append(Step(job["site"], job["start"] - end, job["span"], job["work"]))
+        end = job["end"]
+    return [*steps, Step("the end", results[-1] - end)]
 
-    @property
-    def seconds(self):
-        return self.serial + sum(job["span"] for job in self.jobs)
+
+def project(call, repeats):
+    """Each step at its best. One interruption would otherwise count as if all workers had waited for it."""
+    return [
+        Step(same[0].site, *(min(getattr(step, part) for step in same) for part in PARTS))
+        for same in zip(*(time_steps(call) for _ in range(repeats)), strict=True)
+    ]
+
+
+def projected_seconds(steps):
+    return sum(step.serial + step.span for step in steps)
 
 
 def fitter(workload, X, threads):
@@ -54,16 +69,12 @@ def fitter(workload, X, threads):
     return lambda: kind(workload.k, n_jobs=threads, device="cpu").fit_transform(X)
 
 
-def project(call, repeats):
-    return min((Projection.of(call) for _ in range(repeats)), key=lambda projection: projection.seconds)
-
-
 def memory(workload, threads):
     """The extra bytes of a fit in which every worker has its own scratch space. It needs a new process."""
     X = workload.load()
     kind = sp.PCA if workload.centred else sp.TruncatedSVD
     model = kind(workload.k, n_jobs=threads, device="cpu")
-    return peak_growth(lambda: Projection.of(lambda: model.fit(X)))
+    return peak_growth(lambda: time_steps(lambda: model.fit(X)))
 
 
 def memory_cells(workload):
@@ -81,27 +92,23 @@ def print_scaling(workload, measured, repeats):
     one, *times = (best_time(fitter(workload, X, threads), 0, repeats) for threads in [1, *measured])
     cells = [f"{one / seconds:.1f}x" for seconds in times]
     for threads, target in TARGETS[workload.name].items():
-        projection = project(fitter(workload, X, threads), repeats)
-        cells.append(f"{one / projection.seconds:.1f}x ({against(one / projection.seconds, target)})")
-    work = projection.elapsed / one
+        steps = project(fitter(workload, X, threads), repeats)
+        speed_up = one / projected_seconds(steps)
+        cells.append(f"{speed_up:.1f}x ({against(speed_up, target)})")
+    work = sum(step.serial + step.work for step in steps) / one
     cells.append(f"{work:.2f}x ({WORK_LIMIT}x {'met' if work <= WORK_LIMIT else 'MISSED'})")
     print_row(workload.name, milliseconds(one), *cells, *memory_cells(workload))
 
 
 def print_profile(workload, threads, repeats):
     """Where the projected time goes. Serial time is listed with the job that follows it."""
-    projection = project(fitter(workload, workload.load(), threads), repeats)
-    sites, end = defaultdict(lambda: defaultdict(float)), 0.0
-    for job in projection.jobs:
-        parts = {"jobs": 1, "serial": job["start"] - end, "span": job["span"], "work": job["work"]}
-        for name, value in parts.items():
-            sites[job["site"]][name] += value
-        end = job["start"] + job["work"]
-    sites["the end"]["serial"] = projection.elapsed - end
-    title = f"{workload.name}: {milliseconds(projection.seconds)} ms on {threads} threads"
+    steps, sites = project(fitter(workload, workload.load(), threads), repeats), defaultdict(list)
+    for step in steps:
+        sites[step.site].append(step)
+    title = f"{workload.name}: {milliseconds(projected_seconds(steps))} ms on {threads} threads"
     print_header(title, "Jobs", "Serial before, ms", "Span, ms", "Work, ms")
-    for site, sums in sorted(sites.items(), key=lambda item: -item[1]["serial"] - item[1]["span"]):
-        print_row(site, int(sums["jobs"]), *(milliseconds(sums[part]) for part in ("serial", "span", "work")))
+    for site, own in sorted(sites.items(), key=lambda item: -projected_seconds(item[1])):
+        print_row(site, len(own), *(milliseconds(sum(getattr(step, part) for step in own)) for part in PARTS))
 
 
 def main():

@@ -97,7 +97,8 @@ pub fn export_finite<'py, D: Dimension>(
     precision: Precision,
 ) -> PyResult<Bound<'py, PyAny>> {
     let largest = largest(precision);
-    if values.iter().all(|value| value.abs() <= largest) {
+    // Without an early exit the scan vectorises.
+    if values.fold(true, |all, value| all & (value.abs() <= largest)) {
         return export(py, values, precision);
     }
     Err(PyValueError::new_err(format!("{what} exceed {largest:.1e}, the limit of the float type; rescale X")))

@@ -58,6 +58,7 @@ pub fn projected_if_asked(cx: Context) -> Context {
 pub struct Job {
     site: String,
     start: f64,
+    end: f64,
     work: f64,
     span: f64,
 }
@@ -72,6 +73,7 @@ pub fn time_jobs(function: &Bound<PyAny>) -> PyResult<Vec<Job>> {
     let jobs = TIMELINE.take().into_iter().map(|job| Job {
         site: format!("{}:{}", job.site.file(), job.site.line()),
         start: (job.start - origin).as_secs_f64(),
+        end: (job.end - origin).as_secs_f64(),
         work: job.work.as_secs_f64(),
         span: job.span.as_secs_f64(),
     });

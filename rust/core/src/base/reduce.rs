@@ -193,6 +193,9 @@ impl Context<'_> {
         work: impl Fn(&mut S, Range<usize>, ArrayViewMut<T, D>) -> Result<O> + Sync,
     ) -> Result<Vec<O>> {
         let (len, threads) = (out.len_of(axis), self.threads_for(flops));
+        if threads == 1 && len > 0 {
+            return Ok(vec![work(&mut scratch()?, 0..len, out)?]);
+        }
         let size = task_len(len, step, threads);
         let parts = chunks(0..len, size).zip(out.axis_chunks_iter_mut(axis, size));
         self.map_with(threads, parts, scratch, |scratch, (range, part)| work(scratch, range, part))

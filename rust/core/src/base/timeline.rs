@@ -2,7 +2,7 @@
 //!
 //! Each job's tasks run in turn on the calling thread and are timed. A task goes to the worker that would be
 //! free first, as it does with real threads, and that worker pays for its own scratch space. Merges lie inside
-//! tasks. All else counts as serial: `projected time = elapsed time - Σ work + Σ span`.
+//! tasks. All else counts as serial: `projected time = time between jobs + Σ span`.
 //!
 //! Memory bandwidth and the cost of waking threads are left out, so a projected speed-up is a ceiling.
 
@@ -20,6 +20,8 @@ pub struct JobTime {
     pub site: &'static Location<'static>,
     /// When it began.
     pub start: Instant,
+    /// When it ended.
+    pub end: Instant,
     /// The time of all its tasks.
     pub work: Duration,
     /// The time of the worker that finishes last.
@@ -80,7 +82,13 @@ impl Timeline {
         if outermost.is_some() {
             let times = workers.iter().map(|worker| worker.busy);
             let span = times.clone().max().unwrap_or_default();
-            lock(&self.jobs).push(JobTime { site: Location::caller(), start, work: times.sum(), span });
+            lock(&self.jobs).push(JobTime {
+                site: Location::caller(),
+                start,
+                end: Instant::now(),
+                work: times.sum(),
+                span,
+            });
         }
         Ok(results)
     }

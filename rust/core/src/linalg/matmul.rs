@@ -8,7 +8,7 @@ use super::copies::{converted, mirror_lower, pack};
 use crate::base::{Block, Context, Event, Result, Stripes, blocks_of, chunks, no_scratch, task_len};
 use crate::data::Dense;
 use crate::kernel::dots::{RUN_BYTES, dots};
-use crate::kernel::gemm::{Update, gemm};
+use crate::kernel::gemm::{BLOCK_ROWS, Columns, Update, gemm};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::tile::Tile;
 
@@ -99,6 +99,8 @@ pub fn cross_product(cx: &Context, a: ArrayView2<f64>, b: ArrayView2<f64>) -> Re
 pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> Result<Array2<f64>> {
     /// Beyond this many cells, threads own blocks of the result.
     const MAX_STRIPED: usize = 1 << 16;
+    /// So they do if the sums have fewer terms than this for each row of the result.
+    const FEW_TERMS: usize = 4;
     /// Those blocks are whole numbers of the widest register block.
     const BLOCK_STEP: usize = 24;
     let (len, width) = right.dim();
@@ -106,13 +108,15 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
     let symmetric = matches!(left, [only] if only.as_ptr() == right.as_ptr() && only.dim() == right.dim() && only.strides() == right.strides());
     let by_columns = left.iter().all(is_by_columns) && is_by_columns(&right);
     let height = if by_columns { RUN_BYTES / 8 } else { height(width) };
+    // A thin block of whole cache lines needs no copy.
+    let in_place = right.is_standard_layout() && [8, 16, 24, 32].contains(&width);
     // Adds the terms of some rows to a block of the result.
     let add = |tile: &mut Tile<f64>, terms: Range<usize>, mut block: Block<f64>| {
         let update = if symmetric && block.rows == block.columns { Update::AddLower } else { Update::Add };
         let left = columns_of(left, block.rows);
         for rows in chunks(terms, height) {
             let right = right.slice(s![rows.clone(), block.columns.clone()]);
-            if !by_columns {
+            if !by_columns && !in_place {
                 tile.assign(right)?;
             }
             let mut rest = block.cells.view_mut();
@@ -123,6 +127,9 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
                 let ahead = &mut ahead(&left, index, &rows, right.ncols());
                 match by_columns {
                     true => dots(cx.simd, product, update, factors, right.t(), ahead),
+                    false if in_place => {
+                        gemm(cx.simd, product, update, factors, Columns::of_whole_lines(right), ahead)
+                    }
                     false => gemm(cx.simd, product, update, factors, tile.panel(), ahead),
                 }
             }
@@ -132,16 +139,20 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
     };
     let flops = 4.0 * len as f64 * (count * width.max(4)) as f64;
     let scratch = || Ok(Tile::empty());
-    let mut product = if count * width <= MAX_STRIPED {
+    let mut product = if count * width <= MAX_STRIPED && FEW_TERMS * count <= len {
         let stripes = Stripes::new(len, 8, flops, 8 * count * width).at_most(len / MIN_STRIPE + 2);
         cx.sum(stripes, [count, width], scratch, |tile, terms, product| {
             add(tile, terms, Block { rows: 0..count, columns: 0..width, cells: product.view_mut() })
         })?
     } else {
         let threads = cx.threads_for(flops);
-        let side = task_len(count * width / (1 + usize::from(symmetric)), 1, threads.max(2)).isqrt();
+        let cells = task_len(count * width / (1 + usize::from(symmetric)), 1, threads);
+        let side = match cells.isqrt() < width {
+            true => cells.isqrt().next_multiple_of(BLOCK_STEP),
+            false => cells.div_ceil(width.max(1)).next_multiple_of(BLOCK_ROWS),
+        };
         let mut product = cx.zeros(count, width)?;
-        let blocks = blocks_of(product.view_mut(), side.next_multiple_of(BLOCK_STEP), symmetric);
+        let blocks = blocks_of(product.view_mut(), side, symmetric);
         cx.map_with(threads, blocks, scratch, |tile, block| add(tile, 0..len, block))?;
         product
     };
