@@ -1,9 +1,10 @@
 //! The process's one pool of threads. It grows as calls need, up to the cores that the process may use.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicPtr, Ordering::*};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::sync::{Condvar, Mutex, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use super::ensure_room;
 use super::threads::lock;
@@ -12,6 +13,9 @@ use super::threads::lock;
 /// allocator take up to 130 MiB, and a thread that cannot allocate as it starts aborts the process.
 const ROOM_FOR_A_THREAD: usize = 192 << 20;
 
+/// How long an idle thread stays awake, because one call often follows another at once.
+const LINGER: Duration = Duration::from_micros(50);
+
 type Errand = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
@@ -19,6 +23,8 @@ pub struct Pool {
     process: u32,
     size: Mutex<usize>,
     errands: Mutex<VecDeque<Errand>>,
+    /// How many errands there are, for threads that linger.
+    pending: AtomicUsize,
     posted: Condvar,
 }
 
@@ -64,15 +70,23 @@ impl Pool {
 
     fn run_errands(&self) {
         loop {
+            let idle_since = Instant::now();
+            while self.pending.load(Relaxed) == 0 && idle_since.elapsed() < LINGER {
+                thread::yield_now();
+            }
             let errands = self.posted.wait_while(lock(&self.errands), |errands| errands.is_empty());
             let errand = errands.expect("nothing panics under this lock").pop_front();
+            self.pending.fetch_sub(1, Relaxed);
             errand.expect("there is one")();
         }
     }
 
     /// Has the next free thread run `errand`, which must not panic.
     pub fn spawn(&self, errand: impl FnOnce() + Send + 'static) {
-        lock(&self.errands).push_back(Box::new(errand));
+        let mut errands = lock(&self.errands);
+        errands.push_back(Box::new(errand));
+        self.pending.fetch_add(1, Relaxed);
+        drop(errands);
         self.posted.notify_one();
     }
 }

@@ -74,13 +74,12 @@ impl Timeline {
             results.push(work(worker.scratch.insert(own), task)?);
             worker.busy += since.elapsed();
         }
-        for worker in &mut workers {
-            let since = Instant::now();
-            worker.scratch = None;
-            worker.busy += since.elapsed();
-        }
+        // Each worker frees its own scratch space. Here they have one heap, which shrinks in a single step.
+        let since = Instant::now();
+        workers.iter_mut().for_each(|worker| worker.scratch = None);
+        let freeing = since.elapsed() / threads as u32;
         if outermost.is_some() {
-            let times = workers.iter().map(|worker| worker.busy);
+            let times = workers.iter().map(|worker| worker.busy + freeing);
             let span = times.clone().max().unwrap_or_default();
             lock(&self.jobs).push(JobTime {
                 site: Location::caller(),

@@ -1,8 +1,9 @@
-//! Products of float32 tiles that are rounded to 16-bit integers, two to a cell. x86 multiplies such pairs
-//! twice as fast as floats.
+//! Products of float32 tiles that are quantized to int16, two values to a cell. x86 multiplies those twice as
+//! fast as floats.
 //!
-//! Each column of a tile has its own step, as fine as lets no sum overflow, and the integer sums are exact.
-//! So the result is the true product of slightly noisy data, and the noise is known.
+//! Column j of a tile becomes `qᵢⱼ = round(aᵢⱼ / stepⱼ + dither)`, and `(AᵀA)ⱼₖ ≈ stepⱼ stepₖ Σᵢ qᵢⱼ qᵢₖ`. Each
+//! step is as fine as lets no sum overflow, and the integer sums are exact. So the result is the true product
+//! of slightly perturbed data, and the variance of the perturbation is known.
 
 use std::sync::LazyLock;
 
@@ -33,27 +34,27 @@ pub const NOISE_IN_STEPS: f64 = 0.5;
 pub const MAX_ROWS: usize = 256;
 /// Adding this leaves the nearest integer in the low bits of a float.
 const ROUNDER: f32 = 12_582_912.0;
-/// Columns that are rounded together: one cache line.
+/// Columns that are quantized together: one cache line.
 const STRIP: usize = 16;
 
 /// Rows of the notes that [`quantize`] keeps for each column.
 pub mod note {
     /// The sum of the true values, over all tiles.
     pub const SUM: usize = 0;
-    /// The sum of the rounded values, over all tiles.
+    /// The sum of the quantized values, over all tiles.
     pub const QUANTIZED_SUM: usize = 1;
     /// The number of those sums.
     pub const SUMS: usize = 2;
     /// The sum of squares in the last tile.
     pub const SQUARES: usize = 2;
-    /// Its step if it was rounded, and else 0.
+    /// Its step, or 0 if its values were whole numbers and took no noise.
     pub const NOISE_STEP: usize = 3;
     /// Its step.
     pub const STEP: usize = 4;
     pub const COUNT: usize = 5;
 }
 
-/// An instruction set that multiplies pairs faster than floats.
+/// An instruction set that multiplies int16 faster than floats.
 #[derive(Clone, Copy)]
 pub enum Int16 {
     #[cfg(target_arch = "x86_64")]
@@ -102,7 +103,7 @@ impl Int16 {
     }
 }
 
-/// Rounds a tile in place, so that row i holds rows 2i and 2i + 1, and updates the notes.
+/// Quantizes a tile in place, so that row i holds rows 2i and 2i + 1, and updates the notes.
 ///
 /// `corner` is its first row and column in A, which picks the dither.
 pub fn quantize(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>, corner: [usize; 2]) {

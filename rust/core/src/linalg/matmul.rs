@@ -1,4 +1,4 @@
-//! Threaded products of float64 matrices in host memory.
+//! Threaded products of float64 matrices in host memory: [`inner`] is `Lᵀ R`, and [`combine`] is `C + B W`.
 
 use std::ops::Range;
 
