@@ -22,9 +22,9 @@ def data(n, p, dtype="float64", layout="C", mean=1.0):
 def assert_same_bits(compute):
     """`compute(n_jobs)` gives some arrays. Returns the places in the source that shared out work."""
     expected = compute(1)
-    results = {n_jobs: compute(n_jobs) for n_jobs in (2, 3, 16)}
+    results = {n_jobs: compute(n_jobs) for n_jobs in (2, 64)}
     # Real threads end at the machine's cores. Projected ones each have their own tasks and scratch space.
-    jobs = sp._native.time_jobs(lambda: results.update({64: compute(64)}))
+    jobs = sp._native.time_jobs(lambda: results.update({f"{n}, projected": compute(n) for n in (3, 16, 64)}))
     for n_jobs, arrays in results.items():
         for index, (array, want) in enumerate(zip(arrays, expected, strict=True)):
             assert_array_equal(array, want, err_msg=f"result {index} with n_jobs={n_jobs}")
@@ -74,7 +74,9 @@ def test_pca(arguments, options, site):
 @pytest.mark.parametrize("shape", [(4_500, 370), (1_100, 1_030)])
 def test_shared_panels_are_right(shape):
     X = data(*shape)
-    assert_fitted(sp.PCA(5, svd_solver="covariance", n_jobs=64, device="cpu").fit(X), X, 5)
+    model = sp.PCA(5, svd_solver="covariance", n_jobs=64, device="cpu")
+    assert any("panels.rs" in job["site"] for job in sp._native.time_jobs(lambda: model.fit(X)))
+    assert_fitted(model, X, 5)
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])

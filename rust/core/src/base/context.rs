@@ -161,10 +161,18 @@ impl<'a> Context<'a> {
                 self.stopped.store(true, SeqCst);
             }
         };
-        let crew = self.crew.get_or_init(|| Crew::new(self.threads));
-        crew.run(threads - 1, &|| record(drain()), || record(self.report(Event::Busy)));
+        self.crew().run(threads - 1, &|| record(drain()), || record(self.report(Event::Busy)));
         self.stopped.store(false, SeqCst);
         failure.into_inner().map_or_else(|| Ok(results.into_iter().flatten().collect()), Err)
+    }
+
+    fn crew(&self) -> &Crew {
+        self.crew.get_or_init(|| Crew::new(self.threads))
+    }
+
+    /// How many of `threads` can run at once. A schedule that only many threads repay is chosen by this.
+    pub(crate) fn running(&self, threads: usize) -> usize {
+        if threads == 1 || self.timeline.is_some() { threads } else { threads.min(self.crew().size + 1) }
     }
 
     /// [`Self::map_with`] without scratch space.

@@ -22,7 +22,7 @@ type Job<'a> = &'a (dyn Fn() + Sync);
 pub struct Crew {
     pool: &'static Pool,
     /// How many there are.
-    size: usize,
+    pub size: usize,
     board: Arc<Board>,
 }
 

@@ -70,7 +70,7 @@ pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>
         _ if p > MAX_STRIPED => 2,
         _ => (n / (STRIPE_BYTES / size_of::<T>())).max(2),
     });
-    let sharers = panels::useful_threads(p).min(cx.threads_for(flops));
+    let sharers = cx.running(panels::useful_threads(p).min(cx.threads_for(flops)));
     let merge = |left: &mut Totals, right: &mut Totals| left.merge(cx, right);
     cx.begin_pass(n);
     let Totals { mut matrix, columns } = if p > MAX_ALONE || 2 * sharers >= 3 * stripes.threads(cx) {
