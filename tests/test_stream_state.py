@@ -36,6 +36,13 @@ def test_dependent_columns_need_no_factor(held_as):
     assert_allclose(model.explained_variance_, [*exact_variances(X)[:16], 0, 0], rtol=1e-7)
 
 
+def test_many_nearly_equal_columns_need_no_factor():
+    X = gaussian(0, 6000, 1) + gaussian(1, 6000, 200) * np.logspace(-1, -3, 200)
+    model = in_batches(sp.IncrementalPCA(None), X)
+    assert "factor" not in state_of(model)
+    assert_allclose(model.explained_variance_, exact_variances(X), rtol=1e-7)
+
+
 @pytest.mark.parametrize("size", [1e-11, 1e-7, 1e-3, 10])
 def test_a_later_batch_may_break_a_dependence(size):
     X = one_hot()

@@ -17,6 +17,9 @@ use crate::linalg::{
 };
 use crate::solver::bounds::{STREAM_MARGIN, correlation_error, weighted_squares};
 
+/// Once the test has failed, a column is replaced if earlier ones explain all but one part in this many of it.
+const NEARLY_DEPENDENT: f64 = 300.0;
+
 /// The Gram matrix of `Z = X T`.
 #[derive(Clone, Debug)]
 pub struct CheckedGram {
@@ -96,23 +99,31 @@ impl CheckedGram {
         let pivots = cholesky(cx, &mut factor)?;
         invert_triangle(cx, &mut factor)?;
 
-        let columns = Vec::from_iter((0..pivots.len()).filter(|&j| pivots[j] < DEFER_BELOW * diagonal[j]));
-        if !columns.is_empty() {
-            // Column j of R⁻¹ is the residual of column j on the earlier ones, up to its length.
-            let mut vectors = select_columns(factor.view(), &columns)?;
-            for (mut vector, &j) in vectors.columns_mut().into_iter().zip(&columns) {
-                vector *= &gain;
-                vector /= vector[j];
+        let is_deferred = |j: usize| pivots[j] < DEFER_BELOW * diagonal[j];
+        if !(0..pivots.len()).any(is_deferred) {
+            let needed = STREAM_MARGIN * correlation_error(largest) / correlation_error(0.0);
+            let room = (needed * squared_norm(cx, &factor)?).recip();
+            if room >= 1.0 {
+                self.allowance = Zip::from(&self.exposure)
+                    .and(&gain)
+                    .map_collect(|exposure, &gain| if gain > 0.0 { room * exposure } else { 0.0 });
+                return Ok(Check::Passed);
             }
-            return Ok(Check::Dependent(Substitution { columns, vectors }));
         }
-        let growth = (STREAM_MARGIN * correlation_error(largest) / correlation_error(0.0)
-            * squared_norm(cx, &factor)?)
-        .recip();
-        self.allowance = Zip::from(&self.exposure)
-            .and(&gain)
-            .map_collect(|exposure, &gain| if gain > 0.0 { growth * exposure } else { 0.0 });
-        Ok(if growth >= 1.0 { Check::Passed } else { Check::Failed })
+        // Column j of R⁻¹ is the residual of column j on the earlier ones, scaled to length 1. The longer it is, the
+        // more nearly they depend on each other.
+        let lengths = weighted_squares(factor.view(), &Array1::ones(pivots.len()));
+        let long = NEARLY_DEPENDENT.min(lengths.fold(0.0, |longest, &length| length.max(longest)) / 10.0);
+        let columns = Vec::from_iter(
+            (0..pivots.len()).filter(|&j| gain[j] > 0.0 && (is_deferred(j) || lengths[j] > long)),
+        );
+        let mut vectors = select_columns(factor.view(), &columns)?;
+        for (mut vector, &j) in vectors.columns_mut().into_iter().zip(&columns) {
+            vector *= &gain;
+            vector /= vector[j];
+        }
+        let next = Substitution { columns, vectors };
+        Ok(if next.is_valid(pivots.len()) { Check::Dependent(next) } else { Check::Failed })
     }
 
     fn scaled(&self, gain: &Array1<f64>) -> Result<Array2<f64>> {
