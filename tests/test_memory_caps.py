@@ -7,7 +7,7 @@ from subprocesses import run_python
 
 CALLS = {
     "svd": "sp.svd(X, n_jobs=1)",
-    "svd-threads": "sp.svd(X[:, :500], n_jobs=2)",
+    "svd-threads": "sp.svd(X[:, :400], n_jobs=2)",
     "svd-wide": "sp.svd(X[:300], n_jobs=1)",
     "svd-steep": "sp.svd(steep, n_jobs=1)",
     "ridge": "sp.ridge(X, X[0], [0, 1], n_jobs=1)",
@@ -22,10 +22,12 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_a_memory_cap_never_aborts(call):
     statuses = run_python(f"""
-        X = np.random.default_rng(0).standard_normal((700, 700))
+        import resource
+
+        X = np.random.default_rng(0).standard_normal((500, 500))
         steep = X * np.logspace(0, -9, len(X)) @ X
         statuses, megabytes = [], 2
-        while not statuses or statuses[-1] == 1:
+        while not statuses or statuses[-1] == 77:
             if not (pid := os.fork()):
                 cap = status_bytes("VmSize") + (megabytes << 20)
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -33,11 +35,11 @@ def test_a_memory_cap_never_aborts(call):
                 try:
                     {CALLS[call]}
                 except MemoryError:
-                    os._exit(1)
+                    os._exit(77)
                 os._exit(0)
             statuses.append(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            megabytes += 3
+            megabytes += 2
         report(statuses)
     """)
-    assert statuses[-1] == 0, f"with {3 * len(statuses) - 1} MiB"
+    assert statuses[-1] == 0, f"with {2 * len(statuses)} MiB"
     assert len(statuses) > 1
