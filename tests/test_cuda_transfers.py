@@ -34,7 +34,13 @@ def vectors_copied(cases, sm):
 
 @pytest.mark.parametrize("sm", [80, 90])
 def test_the_axes_of_wide_data_are_downloaded_once_and_never_uploaded(sm):
-    cases = [(solver, 100, 30_000) for solver in ("covariance", "krylov", "full")]
-    for uploads, downloads in vectors_copied(cases, sm):
+    cases = [(solver, 100, 30_000) for solver in ("covariance", "krylov", "full", "randomized")]
+    *converged, randomized = vectors_copied(cases, sm)
+    for uploads, downloads in converged:
         assert uploads <= COLUMN_STATISTICS
         assert K <= downloads <= K + COLUMN_STATISTICS
+    # Its start block, with ten vectors more than are kept, is drawn on the host. To measure what the
+    # axes leave of this data, the finished ones go up again.
+    uploads, downloads = randomized
+    assert uploads <= (K + 10) + K + COLUMN_STATISTICS
+    assert K <= downloads <= K + 10 + COLUMN_STATISTICS

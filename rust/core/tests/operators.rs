@@ -64,7 +64,9 @@ fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
                 let found = op.normal(cx, &Reading { precision, ..reading.clone() }, &q).unwrap();
                 assert_close(found.view(), a.t().dot(&image).view(), precision);
             }
-            let r = op.factor(cx, &reading.in_double(), Some(q.view())).unwrap();
+            let r = op
+                .factor(cx, &reading.in_double(), Some(&op.backend().upload(cx, q.view()).unwrap()))
+                .unwrap();
             assert_close(r.t().dot(&r).view(), image.t().dot(&image).view(), Precision::Double);
             if a.ncols() <= 300 {
                 let (gram, r) = (a.t().dot(&a), op.factor(cx, &reading.in_double(), None).unwrap());

@@ -211,7 +211,8 @@ impl Operator for Dense<'_> {
         in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), rank_one))
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        let q = q.map(|q| q.view());
         factor(cx, &Loader::new(cx, Source::Dense(*self), reading)?, q)
     }
 

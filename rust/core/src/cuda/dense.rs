@@ -234,7 +234,7 @@ impl Operator for GpuDense<'_> {
         Pass::new(cx, self, reading)?.normal(q)
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Matrix>) -> Result<Array2<f64>> {
         Pass::new(cx, self, &reading.in_double())?.factor(q)
     }
 

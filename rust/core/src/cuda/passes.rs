@@ -214,12 +214,11 @@ impl<'a> Pass<'a> {
     }
 
     /// The factor R of `A Q`, or of A, for a float64 reading.
-    pub fn factor(&self, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
-        let width = q.map_or(self.shape[1], |q| q.ncols());
-        let q = q.map(|q| self.operand(q.into())).transpose()?;
+    pub fn factor(&self, q: Option<&Matrix>) -> Result<Array2<f64>> {
+        let width = q.map_or(self.shape[1], |q| q.shape[1]);
         let mut r = zeros(width, width)?;
         // Slabs shorter than R would spend their time on factoring it again.
-        self.slabs(self.height(width).max(width), |_, a| match &q {
+        self.slabs(self.height(width).max(width), |_, a| match q {
             Some(q) => {
                 fold_into_factor(self.gpu, &mut r, self.gpu.multiply(self.real, a, q.view().t())?.view())
             }

@@ -279,13 +279,15 @@ impl Operator for GpuSparseOperator<'_> {
         Ok(image)
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Matrix>) -> Result<Array2<f64>> {
         // The image of many vectors would be as large as the dense matrix, so then it is made by slabs.
-        let Some(few) = q.filter(|q| 4 * q.ncols() <= q.nrows()) else {
+        let Some(few) = q.filter(|q| 4 * q.shape[1] <= q.shape[0]) else {
             return self.pass(cx, reading)?.factor(q);
         };
-        let mut r = zeros(few.ncols(), few.ncols())?;
-        fold_into_factor(self.backend(), &mut r, self.times(cx, reading, few)?.view())?;
+        let mut r = zeros(few.shape[1], few.shape[1])?;
+        cx.report(Event::Busy)?;
+        let image = Centred::new(&self.stored, reading)?.times(reading.transposed, few.view())?;
+        fold_into_factor(self.backend(), &mut r, image.view())?;
         Ok(r)
     }
 

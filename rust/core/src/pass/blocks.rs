@@ -148,8 +148,8 @@ impl<S: BlockSource> Operator for RowBlocks<S> {
         self.run(cx, Pass::Normal(copy(q.view())?), reading)?.into_matrix()
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
-        self.run(cx, Pass::Factor(q.map(copy).transpose()?), reading)?.into_matrix()
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        self.run(cx, Pass::Factor(q.map(|q| copy(q.view())).transpose()?), reading)?.into_matrix()
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {

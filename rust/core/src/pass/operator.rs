@@ -125,7 +125,7 @@ pub trait Operator {
     fn normal(&self, cx: &Context, reading: &Reading, q: &Block<Self>) -> Result<Block<Self>>;
 
     /// The square factor R of a QR decomposition of `A Q`, or of A, in float64.
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>>;
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Block<Self>>) -> Result<Array2<f64>>;
 
     /// The sum of squares of `A - A axesᵀ axes`, for orthonormal rows `axes`. The reading is not transposed.
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64>;

@@ -68,7 +68,8 @@ impl Request {
                     &backend.upload(cx, q.view())?,
                 )?)?),
                 Pass::Factor(q) => {
-                    Partial::Factor(block.factor(cx, reading, q.as_ref().map(|q| q.view()))?)
+                    let q = q.as_ref().map(|q| backend.upload(cx, q.view())).transpose()?;
+                    Partial::Factor(block.factor(cx, reading, q.as_ref())?)
                 }
                 Pass::Residual(axes) => {
                     Partial::Sum(Array2::from_elem((1, 1), block.residual(cx, reading, axes.view())?))

@@ -92,7 +92,8 @@ fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solut
         return Ok(solution);
     }
     problem.log.step("confirmation");
-    let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, solution.vectors.view(), true)?;
+    let basis = problem.backend.upload(problem.cx, solution.vectors.view())?;
+    let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, basis, true)?;
     Ok(Solution { values, vectors, ..solution })
 }
 
@@ -117,7 +118,7 @@ fn measure_rest<B: Backend>(
     problem.log.step("power step");
     let image = problem.pass().normal(cx, reading, &backend.upload(cx, spectrum.axes.t())?)?;
     let basis = orthonormalize(cx, backend, &[], image, spectrum.axes.ncols(), &mut Random::new(0))?.0;
-    let Eigen { values, vectors } = problem.rayleigh_ritz(reading, backend.download(basis)?.view(), true)?;
+    let Eigen { values, vectors } = problem.rayleigh_ritz(reading, basis, true)?;
     *spectrum = Spectrum::new(cx, values.sqrt(), copy(vectors.t())?, None, survey, by_columns)?;
     measure(spectrum)
 }

@@ -1,13 +1,13 @@
 //! What every solver is given, and what it gives back.
 
-use ndarray::{Array1, Array2, ArrayView2, s};
+use ndarray::{Array1, Array2, ArrayView2, Order, s};
 
 use super::plan::Plan;
 use super::report::Log;
 use super::route::Verdict;
 use super::{Options, Solver, Survey, Want};
 use crate::base::{Context, Precision, Result};
-use crate::linalg::{Backend, Eigen, Keep, matmul, squared_svd};
+use crate::linalg::{Backend, Eigen, Keep, squared_svd};
 use crate::pass::{Facts, Operator, Reading};
 
 /// The data, of any kind, whose vectors live on the backend B.
@@ -78,10 +78,12 @@ impl<'a, B: Backend> Problem<'a, B> {
 
     /// The best eigenpairs within the span of an orthonormal basis Q, from the SVD of `A Q` in float64.
     /// See [`squared_svd`] for `graded`.
-    pub fn rayleigh_ritz(&self, reading: &Reading, basis: ArrayView2<f64>, graded: bool) -> Result<Eigen> {
-        let r = self.pass().factor(self.cx, &reading.in_double(), Some(basis))?;
+    pub fn rayleigh_ritz(&self, reading: &Reading, basis: B::Block, graded: bool) -> Result<Eigen> {
+        let r = self.pass().factor(self.cx, &reading.in_double(), Some(&basis))?;
         let Eigen { values, vectors } = squared_svd(self.cx, r, graded)?;
-        Ok(Eigen { values, vectors: matmul(self.cx, basis, vectors.view())? })
+        let ritz = self.backend.combine(self.cx, None, &[basis], vectors.view())?;
+        let [_, dimension] = reading.shape(self.facts.shape);
+        Ok(Eigen { values, vectors: self.backend.collect(vec![ritz], dimension, Order::ColumnMajor)? })
     }
 }
 

@@ -37,7 +37,7 @@ fn iterate<B: Backend>(problem: &Problem<B>, rank: usize) -> Result<Solution> {
     for _ in 0..=power_steps {
         basis = orthonormalize(cx, backend, &[], problem.pass().normal(cx, reading, &basis)?, p, random)?.0;
     }
-    let Eigen { values, vectors } = problem.rayleigh_ritz(reading, backend.download(basis)?.view(), false)?;
+    let Eigen { values, vectors } = problem.rayleigh_ritz(reading, basis, false)?;
     let energy = problem.survey.energy();
     let error = ritz_sum_error(reading.precision.epsilon(), energy, 0.0);
     let discarded = Solution::rest(energy, &values, error, problem.plan.promise)

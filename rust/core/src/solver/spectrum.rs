@@ -1,6 +1,6 @@
 //! Singular values and axes in their final form: null directions at zero, descending, with one sign rule.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, Order, s};
 
 use super::Survey;
 use super::problem::Data;
@@ -158,7 +158,7 @@ pub fn other_side<B: Backend>(
     let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
     let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };
     // The axes of wide data end as the rows of a row-major matrix.
-    let order = if reading.transposed { ndarray::Order::ColumnMajor } else { ndarray::Order::RowMajor };
+    let order = if reading.transposed { Order::ColumnMajor } else { Order::RowMajor };
     let (q, r) = straighten(cx, op.backend(), image, len, slack, order)?;
     Ok((q, r * singular))
 }

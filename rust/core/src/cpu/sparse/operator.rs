@@ -298,7 +298,8 @@ impl Operator for PreparedSparse<'_> {
         }
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        let q = q.map(|q| q.view());
         // The image of many vectors would be as large as the dense matrix, so then it is made by tiles.
         match q.filter(|q| q.ncols() <= 64 || 4 * q.ncols() <= q.nrows()) {
             Some(q) => {

@@ -380,7 +380,7 @@ impl Operator for Summarized<'_> {
         self.root(cx)?.normal(cx, &reading.centred(Centring::None), q)
     }
 
-    fn factor(&self, cx: &Context, reading: &Reading, q: Option<ArrayView2<f64>>) -> Result<Array2<f64>> {
+    fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
         self.root(cx)?.factor(cx, &reading.centred(Centring::None), q)
     }
 

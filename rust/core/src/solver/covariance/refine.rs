@@ -35,7 +35,7 @@ impl Covariance<'_> {
             };
             [good, doubtful] = decouple(cx, [good, doubtful], &leak(coupling, &values))?;
         }
-        let small = problem.rayleigh_ritz(reading, doubtful.view(), false)?;
+        let small = problem.rayleigh_ritz(reading, problem.backend.upload(cx, doubtful.view())?, false)?;
 
         // After the Newton step, a vector keeps the share λ / λ_sound of its leak, or the rounding of that share.
         let leak_error = |value: f64| {

@@ -8,7 +8,7 @@
 mod basis;
 mod target;
 
-use ndarray::{Array1, Array2, s};
+use ndarray::{Array1, Array2, Order, s};
 
 use self::basis::Basis;
 use self::target::{Progress, Ritz, Sure};
@@ -16,7 +16,7 @@ pub use self::target::{Promise, Target};
 use super::null::uncovered;
 use super::route::Verdict;
 use crate::base::{Context, Error, Event, Result};
-use crate::linalg::{Backend, Eigen, Keep, Random, orthonormalize, project_out, side_by_side};
+use crate::linalg::{Backend, Eigen, Keep, Random, orthonormalize, project_out};
 
 /// The basis restarts at this many vectors for each wanted pair, plus this many blocks.
 const CAPACITY_PER_PAIR: usize = 5;
@@ -100,8 +100,7 @@ impl<B: Backend> Lanczos<'_, B> {
                 None => values[0],
             });
         }
-        let vectors =
-            side_by_side(self.dimension, locked.into_iter().map(|block| self.backend.download(block)))?;
+        let vectors = self.backend.collect(locked, self.dimension, Order::ColumnMajor)?;
         Ok(Ok(Found { values: values.into(), vectors, errors: errors.into() }))
     }
 
