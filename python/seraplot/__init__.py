@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import _runtime
+from ._batch import batch_pca
 from ._functions import ridge, svd, svd_flip
 from ._incremental import IncrementalPCA
 from ._native import __version__, cuda_available
@@ -15,6 +16,7 @@ __all__ = [
     "IncrementalPCA",
     "TruncatedSVD",
     "__version__",
+    "batch_pca",
     "cuda_available",
     "ridge",
     "svd",

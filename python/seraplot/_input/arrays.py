@@ -112,7 +112,8 @@ def readable_tensor(tensor: Any, name: str = "X") -> Any:
 
 
 def _place(index: tuple[Any, ...]) -> str:
-    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+    axes = ("matrix", "row", "column") if len(index) == 3 else ("row", "column")
+    return ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))
 
 
 def numbers(array: Array, name: str = "X") -> Array:

@@ -25,7 +25,11 @@ pub fn element(dtype: &Bound<PyArrayDescr>) -> PyResult<Element> {
 }
 
 /// The cells of an array in place. It goes by bytes, because strides need not be multiples of the item size.
-fn view<'a>(array: &'a Bound<PyUntypedArray>, shape: [usize; 2], strides: [isize; 2]) -> PyResult<Dense<'a>> {
+pub fn view<'a>(
+    array: &'a Bound<PyUntypedArray>,
+    shape: [usize; 2],
+    strides: [isize; 2],
+) -> PyResult<Dense<'a>> {
     let dtype = array.dtype();
     // SAFETY: callers pass the array's own shape and strides, and NumPy keeps the cells alive.
     let cells = unsafe {

@@ -4,6 +4,7 @@
 
 mod apply;
 mod arrays;
+mod batch;
 mod blocks;
 mod call;
 #[cfg(feature = "cuda")]
@@ -23,6 +24,8 @@ use pyo3::prelude::*;
 mod _native {
     #[pymodule_export]
     use super::apply::{control_limits, measure, model_matrix, project};
+    #[pymodule_export]
+    use super::batch::batch_pca;
     #[cfg(feature = "cuda")]
     #[pymodule_export]
     use super::cuda::{

@@ -79,6 +79,14 @@ impl<'a> Dense<'a> {
         self
     }
 
+    /// The matrix that lies this many bytes further on.
+    ///
+    /// # Safety
+    /// Its cells must be readable for as long as this one's.
+    pub(super) unsafe fn shifted(self, bytes: isize) -> Self {
+        Self { start: self.start.wrapping_offset(bytes), ..self }
+    }
+
     /// Whole groups of rows as single rows. Each row must start one step after the last one ends.
     pub(crate) fn regrouped(self, group: usize) -> Self {
         let ([n, p], [row_step, step]) = (self.shape, self.strides);

@@ -3,6 +3,8 @@
 pub mod dots;
 pub mod gemm;
 pub mod int16;
+pub mod jacobi;
+pub mod lanes;
 pub mod prefetch;
 pub mod simd;
 pub mod tile;

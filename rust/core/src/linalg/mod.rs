@@ -26,4 +26,4 @@ pub(crate) use orthonormal::{orthonormalize, project_out, straighten};
 pub(crate) use qr::Triangle;
 pub use qr::stack_factors;
 pub(crate) use random::Random;
-pub(crate) use svd::{squared_svd, svd};
+pub(crate) use svd::{Svd, squared_svd, svd};

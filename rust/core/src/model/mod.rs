@@ -1,5 +1,6 @@
 //! The statistics: variances, ratios, noise, whitening and what is built on them.
 
+mod batch;
 mod fitted;
 mod gaussian;
 mod incremental;
@@ -7,14 +8,17 @@ mod limits;
 mod pca;
 mod projection;
 mod rank;
+mod rotation;
 mod svd;
 mod truncated_svd;
 
+pub use batch::BatchPca;
 pub use fitted::{ExactMean, Model};
 pub use incremental::{Accumulator, CheckedGram, Substitution, Summary};
 pub use limits::ControlLimits;
 pub use pca::{Pca, PcaParams};
 pub use rank::Rank;
+pub use rotation::{Rotation, RotationMethod};
 pub use svd::{Svd, ridge, svd};
 pub use truncated_svd::TruncatedSvd;
 

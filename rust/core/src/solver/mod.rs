@@ -28,6 +28,7 @@ pub(crate) use driver::{Decomposition, decompose};
 pub use options::{Options, Solver};
 pub use report::Report;
 pub use spectrum::flip_signs;
+pub(crate) use spectrum::sign;
 pub(crate) use spectrum::{Spectrum, other_side};
 pub(crate) use survey::{Goal, Survey, Want};
 

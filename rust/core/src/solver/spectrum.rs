@@ -107,7 +107,8 @@ pub fn flip_signs<T: Real>(mut leading: ArrayViewMut2<T>, following: Option<Arra
     }
 }
 
-fn sign<T: Real>(row: ArrayView1<T>, tie: f64) -> T {
+#[inline(always)]
+pub(crate) fn sign<T: Real>(row: ArrayView1<T>, tie: f64) -> T {
     let [low, high] = range(row);
     let threshold = high.max(-low) * T::of(1.0 - tie);
     // The order only matters if entries of both signs are tied.

@@ -1,0 +1,138 @@
+//! Rotating loadings so that each factor has few large ones: `P = L T`.
+
+mod varimax;
+
+use std::str::FromStr;
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
+
+use self::varimax::varimax;
+use crate::base::{Context, Error, Precision, Result, require};
+use crate::linalg::{Svd, cross_product, matmul, svd};
+use crate::solver::sign;
+
+/// A row of loadings below this share of the longest is rounding error, and has no direction.
+const NULL_ROW: f64 = 64.0 * f64::EPSILON;
+/// The greatest condition number of a promax transformation. Its square is that of the correlations.
+const MAX_CONDITION: f64 = 1e7;
+
+/// What a rotation aims at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RotationMethod {
+    /// Uncorrelated factors, with Kaiser's normalization.
+    Varimax,
+    /// Correlated factors, fitted to the fourth powers of the varimax loadings (Hendrickson and White, 1964).
+    Promax,
+}
+
+impl FromStr for RotationMethod {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "varimax" => Ok(Self::Varimax),
+            "promax" => Ok(Self::Promax),
+            _ => Err(Error::Invalid(format!("method must be 'varimax' or 'promax', not '{name}'"))),
+        }
+    }
+}
+
+/// Rotated factors, by falling variance, each with its largest loading positive.
+#[derive(Clone, Debug)]
+pub struct Rotation {
+    /// The pattern P, p × k.
+    pub loadings: Array2<f64>,
+    /// T, k × k.
+    pub matrix: Array2<f64>,
+    /// `T⁻¹ Λ^-½ V`, k × p. Its rows give the factors' scores, of variance 1, from centred and scaled rows.
+    pub weights: Array2<f64>,
+    /// Of the factors: `Φ = (TᵀT)⁻¹`.
+    pub correlations: Array2<f64>,
+    /// `diag(Φ PᵀP)`. They add up to the variances of the components.
+    pub variances: Array1<f64>,
+}
+
+impl Rotation {
+    /// Rotates `L = Vᵀ Λ^½`, from the axes V in rows and the standard deviations of their scores.
+    pub fn fit(
+        cx: &Context,
+        components: ArrayView2<f64>,
+        deviations: ArrayView1<f64>,
+        method: RotationMethod,
+        precision: Precision,
+    ) -> Result<Self> {
+        let k = components.nrows();
+        require!(k > 0, "the model has no components to rotate");
+        require!(deviations.len() == k, "there are {} variances for {k} components", deviations.len());
+        require!(
+            components.iter().chain(deviations).all(|x| x.is_finite()),
+            "the model holds NaN or infinity, so it cannot be rotated"
+        );
+        if let Some(null) = deviations.iter().position(|&deviation| deviation <= 0.0) {
+            let advice = if null > 0 { format!("; keep only the first {null}") } else { String::new() };
+            return Err(Error::Invalid(format!("component {} has no variance to rotate{advice}", null + 1)));
+        }
+        // Fourth powers must neither overflow nor vanish.
+        let unit = largest(deviations);
+        let loadings = (&components.t() * &(&deviations / unit)).as_standard_layout().into_owned();
+        let mut matrix = varimax(cx, with_unit_rows(&loadings).view())?;
+        let mut inverse = matrix.t().to_owned();
+        if method == RotationMethod::Promax {
+            let [oblique, oblique_inverse] = promax(cx, matmul(cx, loadings.view(), matrix.view())?)?;
+            matrix = matmul(cx, matrix.view(), oblique.view())?;
+            inverse = matmul(cx, oblique_inverse.view(), inverse.view())?;
+        }
+        let pattern = matmul(cx, loadings.view(), matrix.view())?;
+        let correlations = match method {
+            RotationMethod::Varimax => Array2::eye(k),
+            RotationMethod::Promax => matmul(cx, inverse.view(), inverse.t())?,
+        };
+        let variances =
+            (&correlations * &cross_product(cx, pattern.view(), pattern.view())?).sum_axis(Axis(1));
+
+        let mut order = Vec::from_iter(0..k);
+        order.sort_by(|&i, &j| variances[j].total_cmp(&variances[i]));
+        let signs: Array1<f64> =
+            order.iter().map(|&j| sign(pattern.column(j), precision.promise())).collect();
+        let arranged = |columns: ArrayView2<f64>| columns.select(Axis(1), &order) * &signs;
+        let inverse = arranged(inverse.t()).reversed_axes();
+        Ok(Self {
+            loadings: arranged(pattern.view()) * unit,
+            matrix: arranged(matrix.view()),
+            weights: matmul(cx, (inverse / deviations).view(), components)?,
+            correlations: arranged(arranged(correlations.view()).t()),
+            variances: variances.select(Axis(0), &order) * unit * unit,
+        })
+    }
+}
+
+fn largest(values: ArrayView1<f64>) -> f64 {
+    values.fold(0.0, |largest, value| value.abs().max(largest))
+}
+
+/// Kaiser's normalization, by which every variable counts alike.
+fn with_unit_rows(loadings: &Array2<f64>) -> Array2<f64> {
+    let lengths = loadings.map_axis(Axis(1), |row| row.dot(&row).sqrt());
+    let least = NULL_ROW * largest(lengths.view());
+    loadings * &lengths.mapv(|length| if length > least { length.recip() } else { 0.0 }).insert_axis(Axis(1))
+}
+
+/// U and U⁻¹, where U solves `B U ≈ B ∘ |B|³` by least squares, scaled so that `diag((UᵀU)⁻¹) = 1`.
+fn promax(cx: &Context, varimax: Array2<f64>) -> Result<[Array2<f64>; 2]> {
+    let peaks = varimax.map_axis(Axis(0), largest);
+    let balanced = varimax / &peaks;
+    let target = balanced.mapv(|x| x * x.abs().powi(3));
+    let coefficients = matmul(cx, pseudo_inverse(cx, balanced)?.view(), target.view())?;
+    let inverse = pseudo_inverse(cx, coefficients.clone())? * &peaks;
+    let lengths = inverse.map_axis(Axis(1), |row| row.dot(&row).sqrt());
+    Ok([coefficients / peaks.insert_axis(Axis(1)) * &lengths, inverse / lengths.insert_axis(Axis(1))])
+}
+
+fn pseudo_inverse(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {
+    let Svd { u, s, vt } = svd(cx, matrix)?;
+    require!(
+        s[s.len() - 1] * MAX_CONDITION > s[0],
+        "promax would merge two factors into one; rotate fewer components, or fit with scale=True"
+    );
+    matmul(cx, (&vt.t() / &s).view(), u.t())
+}
