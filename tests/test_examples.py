@@ -41,7 +41,12 @@ def test_monitoring(capsys):
     t2 = [np.mean(pca.hotelling_t2(X) > limits.t2) for X in periods.values()]
     q = [np.mean(pca.reconstruction_error(X) > limits.q) for X in periods.values()]
     assert (t2, q) == (pytest.approx([0, 1, 0], abs=0.03), pytest.approx([0, 0, 1], abs=0.03))
-    assert capsys.readouterr().out.endswith("at sensor 7\n")
+    assert "100% of the Q alarms point at pressure 7," in capsys.readouterr().out
+
+
+def test_rotation():
+    table = run("rotation")["table"]
+    assert table.abs().idxmax().tolist() == ["flavanoids", "alcohol", "ash"]
 
 
 def test_image_compression():

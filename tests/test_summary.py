@@ -13,7 +13,7 @@ import seraplot as sp
 def test_wine():
     summary = sp.PCA(2, scale=True).fit(load_wine(as_frame=True).data).summary(top=2)
     assert str(summary).splitlines() == [
-        "component  variance  share  cumulative  top features",
+        "component  variance  share  cumulative  top weights (components_)",
         "PC1          4.7059  36.2%       36.2%  flavanoids (+0.42), total_phenols (+0.39)",
         "PC2           2.497  19.2%       55.4%  color_intensity (+0.53), alcohol (+0.48)",
     ]
@@ -32,7 +32,7 @@ def test_names_stay_text_in_html():
 
 def test_edges():
     X = decaying(20, 3)
-    assert str(sp.PCA(0).fit(X).summary()).split()[-1] == "features"
+    assert str(sp.PCA(0).fit(X).summary()).split()[-1] == "(components_)"
     assert [len(sp.PCA(1).fit(X).summary(top).rows[0].features) for top in (0, 9)] == [0, 3]
     with pytest.raises(ValueError, match="top=-1"):
         sp.PCA(1).fit(X).summary(-1)

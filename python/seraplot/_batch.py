@@ -10,7 +10,7 @@ from ._types import Array, Call, Matrix
 
 
 class BatchPCA(NamedTuple):
-    """The fits of b matrices. Each field is the attribute of `PCA` of that name, with one more leading axis."""
+    """The fits of b matrices. Each field is that attribute of `PCA`, with one more leading axis."""
 
     mean: Array
     components: Array
@@ -41,7 +41,7 @@ def batch_pca(X: Matrix, k: int, *, n_jobs: int | None = None) -> BatchPCA:
 
 
 def _require_one_shape(matrices: list[Matrix] | tuple[Matrix, ...]) -> None:
-    """NumPy would name no matrix if their shapes differ, and would stack frames whatever their columns are."""
+    """NumPy names no matrix if shapes differ, and stacks frames whatever their columns are."""
     for index, matrix in enumerate(matrices[1:], start=1):
         if np.shape(matrix) != np.shape(matrices[0]):
             raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._data import Data
-from ._types import Labels, Matrix, T
+from ._types import Array, Labels, Matrix, T
 from ._warnings import warn
 
 # How many names an error lists.
@@ -140,6 +140,12 @@ def check_input_features(input_features: Matrix, fitted: dict[str, Any]) -> None
 def label(fitted: dict[str, Any], column: int) -> str:
     """What to call a column in a table or a plot."""
     return str(fitted["_column_labels"][column]) if _has_names(fitted) else f"x{column}"
+
+
+def all_labels(fitted: dict[str, Any]) -> Array:
+    """`label` of each column."""
+    names = map(str, fitted["_column_labels"]) if _has_names(fitted) else None
+    return np.array([*(names or (f"x{column}" for column in range(fitted["n_features_in_"])))], dtype=object)
 
 
 def naming(names: Labels | None, native: Callable[..., T]) -> Callable[..., T]:

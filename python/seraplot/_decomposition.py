@@ -95,7 +95,7 @@ class Decomposition(Estimator, ABC):
 
         >>> import seraplot as sp
         >>> sp.PCA(1).fit([[2, 1], [4, 2], [6, 3]]).summary()
-        component  variance   share  cumulative  top features
+        component  variance   share  cumulative  top weights (components_)
         PC1               5  100.0%      100.0%  x0 (+0.89), x1 (+0.45)
         """
         from ._summary import summarize
@@ -185,9 +185,9 @@ class Decomposition(Estimator, ABC):
         # Lazy data runs the function later, so it must name the column itself.
         return data.map_rows(partial(_columns.naming(data.names, native), self._model(fitted), what, call))
 
-    def _as_output(self, scores: Any, X: Matrix) -> Any:
+    def _as_output(self, scores: Any, X: Matrix, names: Callable[[], Array] | None = None) -> Any:
         chosen = vars(self).get("_sklearn_output_config")
         container = chosen["transform"] if chosen else _sklearn.setting("transform_output")
         if container in (None, "default") or not isinstance(scores, np.ndarray):
             return scores
-        return _output.as_frame(scores, container, self.get_feature_names_out(), X)
+        return _output.as_frame(scores, container, (names or self.get_feature_names_out)(), X)

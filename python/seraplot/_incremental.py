@@ -18,6 +18,7 @@ from ._warnings import warn_of_overflow
 SOLVED = (
     "_exact_mean",
     "_report",
+    "feature_std_",
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",

@@ -1,12 +1,17 @@
 """The methods of a fitted PCA, however it was fitted."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import _native
+from . import _columns, _native, _output
 from ._decomposition import Decomposition
 from ._input.arrays import as_array
-from ._model import Model, of_pca
+from ._model import Model, missing, of_pca
+from ._open import open_data
 from ._types import Array, Call, Matrix
+
+if TYPE_CHECKING:
+    from ._rotation import Rotation
+    from ._variables import Variables
 
 
 class ControlLimits(NamedTuple):
@@ -23,6 +28,7 @@ class ProbabilisticPCA(Decomposition):
 
     mean_: Array
     scale_: Array
+    feature_std_: Array
     noise_variance_: float
     n_samples_: int
 
@@ -74,6 +80,35 @@ class ProbabilisticPCA(Decomposition):
 
         limits = _native.control_limits(self._model(fitted), measure("q"), lambda: measure("t2"), confidence)
         return ControlLimits(**limits)
+
+    def contributions(self, X: Matrix, kind: str) -> Any:
+        """A value for each cell, of shape (n, p) and labelled like `X`. It is computed on the CPU.
+
+        Each row of `"q"` adds up to `reconstruction_error`, and of `"t2"` to `hotelling_t2`. `"z"` is each
+        cell's z-score given the rest of its row, and is the best at finding a faulty column.
+        """
+        fitted = self._fitted()
+        data = open_data(X, "cpu")
+        _columns.check(data, fitted, type(self).__name__)
+        cells = self._map_rows(_native.contributions, data, fitted, kind)
+        return _output.labelled_like(X, cells, data.names)
+
+    def variables(self) -> "Variables":
+        """The `loadings`, `cos2` and percent `contributions` of each feature on each component."""
+        from ._variables import Variables
+
+        fitted = self._fitted()
+        if fitted.get("feature_std_") is None:
+            raise missing("feature_std_")
+        tables = _native.variables(self._model(fitted), fitted["feature_std_"])
+        names = [f"{self._component_prefix}{i + 1}" for i in range(len(fitted["components_"]))]
+        return Variables(_columns.all_labels(fitted), names, **tables)
+
+    def rotate(self, method: str = "varimax") -> "Rotation":
+        """The components as `"varimax"` or `"promax"` factors, in a new object. The model stays as it is."""
+        from ._rotation import Rotation
+
+        return Rotation(self, method)
 
     def _matrix(self, what: str) -> Array:
         return _native.model_matrix(self._model(self._fitted()), what, Call(self.n_jobs))

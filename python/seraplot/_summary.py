@@ -1,6 +1,8 @@
 """A fitted model as a table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 from typing import Any, NamedTuple
 
@@ -10,11 +12,11 @@ from . import _columns
 from ._model import for_each_component
 from ._types import Array
 
-HEADINGS = ("component", "variance", "share", "cumulative", "top features")
+HEADINGS = ("component", "variance", "share", "cumulative")
 
 
 class Row(NamedTuple):
-    """One component. `features` holds the names and weights of the largest entries of its axis."""
+    """One component. `features` holds the names and values of its largest weights or loadings."""
 
     component: str
     variance: float
@@ -32,9 +34,11 @@ class Summary:
     """A table that prints as text, and shows as HTML in a notebook. `rows` holds its values."""
 
     rows: list[Row]
+    # It says which numbers stand beside the features.
+    heading: str
 
     def __repr__(self) -> str:
-        table = [HEADINGS, *(row.cells() for row in self.rows)]
+        table = [(*HEADINGS, self.heading), *(row.cells() for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         return "\n".join(
             "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), features]).rstrip()
@@ -46,7 +50,7 @@ class Summary:
         # The classes keep MathJax from reading the text between two dollar signs as a formula.
         return (
             '<table class="tex2jax_ignore mathjax_ignore">'
-            f"<thead>{_html_row(HEADINGS, 'th')}</thead><tbody>{body}</tbody></table>"
+            f"<thead>{_html_row((*HEADINGS, self.heading), 'th')}</thead><tbody>{body}</tbody></table>"
         )
 
 
@@ -68,13 +72,31 @@ def largest(weights: Array, top: int) -> list[int]:
 
 
 def summarize(fitted: dict[str, Any], prefix: str, top: int) -> Summary:
-    variances = for_each_component(fitted, "explained_variance_")
-    shares = for_each_component(fitted, "explained_variance_ratio_")
+    return tabulate(
+        fitted["components_"],
+        for_each_component(fitted, "explained_variance_"),
+        for_each_component(fitted, "explained_variance_ratio_"),
+        label=partial(_columns.label, fitted),
+        prefix=prefix,
+        top=top,
+        heading="top weights (components_)",
+    )
+
+
+def tabulate(
+    vectors: Array,
+    variances: Array,
+    shares: Array,
+    *,
+    label: Callable[[int], str],
+    prefix: str,
+    top: int,
+    heading: str,
+) -> Summary:
+    """A row for each of the `vectors`, with its `top` largest entries."""
     figures = np.transpose([variances, shares, np.cumsum(shares)]).tolist()
     rows = []
-    for number, (axis, (variance, share, cumulative)) in enumerate(
-        zip(fitted["components_"], figures, strict=True), start=1
-    ):
-        features = [(_columns.label(fitted, column), float(axis[column])) for column in largest(axis, top)]
+    for number, (vector, (variance, share, cumulative)) in enumerate(zip(vectors, figures, strict=True), 1):
+        features = [(label(column), float(vector[column])) for column in largest(vector, top)]
         rows.append(Row(f"{prefix}{number}", variance, share, cumulative, features))
-    return Summary(rows)
+    return Summary(rows, heading)

@@ -63,6 +63,7 @@ pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bo
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
     fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
     fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
+    fitted.set_item(intern!(py, "feature_std_"), export(py, pca.feature_std, precision)?)?;
     fitted.set_item(intern!(py, "noise_variance_"), pca.noise_variance)?;
     fitted.set_item(intern!(py, "n_samples_"), pca.samples)?;
     Ok(fitted)

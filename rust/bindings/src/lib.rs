@@ -9,12 +9,14 @@ mod blocks;
 mod call;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod explain;
 mod fit;
 mod incremental;
 mod input;
 mod model;
 mod params;
 mod passes;
+mod rotation;
 mod stream_state;
 mod threads;
 
@@ -32,11 +34,15 @@ mod _native {
         CudaData, compile_cuda_kernels, cuda_copy_to_host, cuda_intake_stream, cuda_memory_in_use,
     };
     #[pymodule_export]
+    use super::explain::{contributions, variables};
+    #[pymodule_export]
     use super::fit::{fit_pca, fit_truncated_svd, flip_signs, ridge, svd};
     #[pymodule_export]
     use super::incremental::Accumulator;
     #[pymodule_export]
     use super::passes::{merge_passes, run_pass};
+    #[pymodule_export]
+    use super::rotation::rotate;
     #[pymodule_export]
     use super::threads::{instruction_sets, thread_count, time_jobs};
     use super::*;

@@ -43,7 +43,8 @@ pub use linalg::{cholesky, invert_triangle};
 pub use model::*;
 pub use ndarray;
 pub use pass::{
-    Affine, Block, BlockSource, Centre, Centring, Costs, Dither, Facts, Gram, Moments, Noise, Operator,
-    Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks, Scatter, Support, Transform,
+    Affine, Block, BlockSource, Centre, Centring, Contributions, Costs, Dither, Facts, Formula, Gram,
+    Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks, Scatter,
+    Support, Transform,
 };
 pub use solver::{Options, Report, Solver, flip_signs};

@@ -1,6 +1,7 @@
 //! The host's backend and operators: tiled, threaded passes around one vectorised product kernel.
 
 mod combinations;
+mod contributions;
 mod costs;
 mod dense;
 mod extent;

@@ -1,6 +1,7 @@
 //! The statistics: variances, ratios, noise, whitening and what is built on them.
 
 mod batch;
+mod explain;
 mod fitted;
 mod gaussian;
 mod incremental;
@@ -13,6 +14,7 @@ mod svd;
 mod truncated_svd;
 
 pub use batch::BatchPca;
+pub use explain::{Contribution, Variables};
 pub use fitted::{ExactMean, Model};
 pub use incremental::{Accumulator, CheckedGram, Substitution, Summary};
 pub use limits::ControlLimits;

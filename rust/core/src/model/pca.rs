@@ -41,6 +41,8 @@ pub struct Pca {
     pub mean_remainder: Array1<f64>,
     /// The columns' divisors, if they were scaled.
     pub scale: Option<Array1<f64>>,
+    /// The standard deviation (n - 1) of each column, after scaling.
+    pub feature_std: Array1<f64>,
     /// The discarded variance over p - k.
     pub noise_variance: f64,
     /// The number of rows.
@@ -73,6 +75,7 @@ impl Pca {
         let spread_row = |row: Array1<f64>, fill| {
             Ok(spread(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
+        let deviation = |squares: f64| (squares.max(0.0) / degrees).sqrt() * survey.unit;
         Ok(Self {
             explained_variance: (&singular_values / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
@@ -84,6 +87,7 @@ impl Pca {
                 .divisors()
                 .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
                 .transpose()?,
+            feature_std: spread_row(survey.moments.scatter.diagonal().mapv(deviation), 0.0)?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
             samples: n,
             report,

@@ -1,6 +1,7 @@
 //! The contracts between solvers and data: what a pass is asked, and what it gives back.
 
 mod blocks;
+mod contributions;
 mod moments;
 mod noise;
 mod operator;
@@ -9,6 +10,7 @@ mod request;
 mod transform;
 
 pub use blocks::{BlockSource, RowBlocks};
+pub use contributions::{Contributions, Formula};
 pub(crate) use moments::provisional_origin;
 pub use moments::{Moments, Order, Scatter};
 pub use noise::Noise;

@@ -24,7 +24,9 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use bounds::SVD_ROUNDINGS;
 pub(crate) use driver::{Decomposition, decompose};
+pub(crate) use null::{CANCELLATION, GRADED, SPARE_COLUMNS, STORED_ROUNDINGS};
 pub use options::{Options, Solver};
 pub use report::Report;
 pub use spectrum::flip_signs;

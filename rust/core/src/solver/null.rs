@@ -16,12 +16,12 @@ use super::bounds::SVD_ROUNDINGS;
 /// Storing a value errs by `eps / 2`, and the arithmetic that made it by a few times that.
 pub const STORED_ROUNDINGS: f64 = 2.0;
 /// In a dependence, the columns cancel to this share of their norms.
-const CANCELLATION: f64 = 0.01;
+pub const CANCELLATION: f64 = 0.01;
 /// Columns are graded if those beyond the largest few hold less than this share of the largest one's squares.
 /// An error of `eps₆₄ s₁` then comes near the promise.
-const GRADED: f64 = 1e-12;
+pub const GRADED: f64 = 1e-12;
 /// Large columns may depend on each other, so this many more than k count among the largest few.
-const SPARE_COLUMNS: usize = 8;
+pub const SPARE_COLUMNS: usize = 8;
 
 pub struct NullRule {
     /// `d²`.

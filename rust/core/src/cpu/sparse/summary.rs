@@ -95,7 +95,7 @@ impl Sparse<'_> {
 
     /// The least and the greatest value in each column of a canonical matrix, or an error that names the first
     /// cell that is not finite.
-    pub(super) fn bounds(&self) -> Result<[Array1<f64>; 2]> {
+    pub(in crate::cpu) fn bounds(&self) -> Result<[Array1<f64>; 2]> {
         let [n, p] = self.dim();
         let mut low = buffer::<f64>(p)?;
         let mut high = buffer::<f64>(p)?;

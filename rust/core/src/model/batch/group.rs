@@ -10,6 +10,7 @@ use pulp::Simd;
 use crate::base::{Element, Precision};
 use crate::kernel::jacobi::{diagonalize, gram, multiply_in_place};
 use crate::kernel::lanes::Lanes;
+use crate::solver::{CANCELLATION, GRADED, SPARE_COLUMNS, STORED_ROUNDINGS, SVD_ROUNDINGS};
 
 /// Each round resolves eigenvalues down to about 1e-16 of those that the last one did.
 const MAX_ROUNDS: usize = 4;
@@ -120,7 +121,8 @@ impl<S: Simd> Group<S> {
     }
 
     /// Subtracts each column's mean, as a rounded value and then a remainder. A constant column becomes exactly
-    /// zero. Flags the matrices that are not finite, or whose squares could overflow or vanish.
+    /// zero. Flags the matrices that are not finite, whose squares could overflow or vanish, or that are
+    /// wide and graded.
     #[inline(always)]
     fn centre(&mut self) {
         let zero = self.zero;
@@ -164,6 +166,18 @@ impl<S: Simd> Group<S> {
             let vanishes = spread.if_above(zero, one.if_above(spread * range, one, zero), zero);
             self.unsolved = self.unsolved.max(range.if_above(spread, vanishes, one));
         }
+        if self.is_wide() {
+            // Its rows mix the units of the columns, so one in huge units would take the digits of the others.
+            let least = self.total * zero.constant(GRADED);
+            let mut large = zero;
+            let mut small = zero;
+            for squares in &self.centred_squares {
+                large = large + squares.if_above(least, one, zero);
+                small = small + squares.if_above(least, zero, *squares);
+            }
+            let needs_small = zero.constant((self.k + SPARE_COLUMNS) as f64).if_above(large, small, zero);
+            self.unsolved = needs_small.if_above(zero, one, self.unsolved);
+        }
     }
 
     /// Takes the eigenvalues of the active lanes from the diagonal, and finds those that are null or in doubt.
@@ -194,7 +208,7 @@ impl<S: Simd> Group<S> {
         }
     }
 
-    /// The eigenvalue up to which this direction is null.
+    /// The eigenvalue up to which this direction is null, by the rule of `solver/null.rs`.
     #[inline(always)]
     fn null_level(&self, index: usize, largest: Lanes<S>) -> Lanes<S> {
         let zero = self.zero;
@@ -209,10 +223,10 @@ impl<S: Simd> Group<S> {
             centred = (centred / length).max(zero);
             raw = (raw / length).max(zero);
         }
-        let arithmetic = zero.constant(100.0 * self.eigenvalues.len() as f64 * f64::EPSILON.powi(2));
-        let storage = zero.constant((2.0 * self.element.epsilon()).powi(2)) * raw;
-        let dependence = zero.constant(1e-4) * centred;
-        // The rows of a wide matrix mix the units of its columns.
+        let arithmetic =
+            zero.constant((SVD_ROUNDINGS * f64::EPSILON).powi(2) * self.eigenvalues.len() as f64);
+        let storage = zero.constant((STORED_ROUNDINGS * self.element.epsilon()).powi(2)) * raw;
+        let dependence = zero.constant(CANCELLATION.powi(2)) * centred;
         let size = if self.is_wide() { largest } else { centred };
         (arithmetic * size).max(storage.if_above(dependence, dependence, storage))
     }

@@ -7,6 +7,7 @@ use pulp::Simd;
 use crate::base::chunks;
 use crate::data::Stack;
 use crate::kernel::lanes::{LANES, Lanes};
+use crate::kernel::prefetch::fetch;
 
 /// Values of each matrix that are converted at a time.
 const RUN: usize = 256;
@@ -50,15 +51,22 @@ impl<'a> Loader<'a> {
     /// Puts one matrix in each lane. Spare lanes repeat the last.
     #[inline(always)]
     pub fn load<S: Simd>(&mut self, matrices: Range<usize>, target: &mut [Lanes<S>]) {
-        let [_, rows, columns] = self.source.dim();
+        let [count, rows, columns] = self.source.dim();
+        let [_, stride] = self.source.matrix(0).strides();
         for row in 0..rows {
             for run in chunks(0..columns, RUN) {
                 for (lane, converted) in self.converted.iter_mut().enumerate() {
                     let matrix = self.source.matrix((matrices.start + lane).min(matrices.end - 1));
                     matrix.read_row(row, run.start, &mut converted[..run.len()]);
                 }
-                let places = &self.places[row * columns..][run];
+                let places = &self.places[row * columns..][run.clone()];
+                let next = |lane: usize| {
+                    self.source.matrix((matrices.end + lane).min(count - 1)).address(row, run.start)
+                };
+                let next: [_; LANES] = std::array::from_fn(next);
                 for (cell, &place) in (0..RUN).zip(places) {
+                    // The same cells of the next group arrive while this one is solved.
+                    fetch(next[cell % LANES].wrapping_offset((cell - cell % LANES) as isize * stride));
                     let values = &mut target[place as usize].values;
                     for (value, converted) in values.iter_mut().zip(&self.converted) {
                         *value = converted[cell];

@@ -22,7 +22,7 @@ use crate::solver::sign;
 
 /// The longest short side, and the most cells, at which lanes are quicker than [`Pca::fit`].
 const MAX_LANE_ORDER: usize = 32;
-const MAX_LANE_CELLS: usize = 1 << 15;
+const MAX_LANE_CELLS: usize = 1 << 14;
 /// Matrices of more cells are fitted one after another, each on all threads, to bound the memory in use.
 const MAX_SHARED_CELLS: usize = 1 << 21;
 /// Cells that are read between checks for cancellation.

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use self::varimax::varimax;
-use crate::base::{Context, Error, Precision, Result, require};
+use super::Model;
+use crate::base::{Context, Error, Result, require};
 use crate::linalg::{Svd, cross_product, matmul, svd};
 use crate::solver::sign;
 
@@ -44,37 +45,31 @@ pub struct Rotation {
     pub loadings: Array2<f64>,
     /// T, k × k.
     pub matrix: Array2<f64>,
-    /// `T⁻¹ Λ^-½ V`, k × p. Its rows give the factors' scores, of variance 1, from centred and scaled rows.
-    pub weights: Array2<f64>,
+    /// T⁻¹. It takes a row's whitened scores to those of the factors.
+    pub inverse: Array2<f64>,
     /// Of the factors: `Φ = (TᵀT)⁻¹`.
     pub correlations: Array2<f64>,
     /// `diag(Φ PᵀP)`. They add up to the variances of the components.
     pub variances: Array1<f64>,
+    /// The variances over their sum.
+    pub shares: Array1<f64>,
 }
 
-impl Rotation {
-    /// Rotates `L = Vᵀ Λ^½`, from the axes V in rows and the standard deviations of their scores.
-    pub fn fit(
-        cx: &Context,
-        components: ArrayView2<f64>,
-        deviations: ArrayView1<f64>,
-        method: RotationMethod,
-        precision: Precision,
-    ) -> Result<Self> {
-        let k = components.nrows();
+impl Model<'_> {
+    /// Rotates the loadings L.
+    pub fn rotate(&self, cx: &Context, method: RotationMethod) -> Result<Rotation> {
+        let deviations = self.deviations()?;
+        let loadings = self.loadings()?;
+        let k = deviations.len();
         require!(k > 0, "the model has no components to rotate");
-        require!(deviations.len() == k, "there are {} variances for {k} components", deviations.len());
-        require!(
-            components.iter().chain(deviations).all(|x| x.is_finite()),
-            "the model holds NaN or infinity, so it cannot be rotated"
-        );
+        require!(loadings.iter().all(|x| x.is_finite()), "components_ must be finite");
         if let Some(null) = deviations.iter().position(|&deviation| deviation <= 0.0) {
             let advice = if null > 0 { format!("; keep only the first {null}") } else { String::new() };
             return Err(Error::Invalid(format!("component {} has no variance to rotate{advice}", null + 1)));
         }
         // Fourth powers must neither overflow nor vanish.
-        let unit = largest(deviations);
-        let loadings = (&components.t() * &(&deviations / unit)).as_standard_layout().into_owned();
+        let unit = largest(deviations.view());
+        let loadings = (loadings / unit).as_standard_layout().into_owned();
         let mut matrix = varimax(cx, with_unit_rows(&loadings).view())?;
         let mut inverse = matrix.t().to_owned();
         if method == RotationMethod::Promax {
@@ -93,15 +88,16 @@ impl Rotation {
         let mut order = Vec::from_iter(0..k);
         order.sort_by(|&i, &j| variances[j].total_cmp(&variances[i]));
         let signs: Array1<f64> =
-            order.iter().map(|&j| sign(pattern.column(j), precision.promise())).collect();
+            order.iter().map(|&j| sign(pattern.column(j), self.float_type().promise())).collect();
         let arranged = |columns: ArrayView2<f64>| columns.select(Axis(1), &order) * &signs;
-        let inverse = arranged(inverse.t()).reversed_axes();
-        Ok(Self {
+        let variances = variances.select(Axis(0), &order);
+        Ok(Rotation {
             loadings: arranged(pattern.view()) * unit,
             matrix: arranged(matrix.view()),
-            weights: matmul(cx, (inverse / deviations).view(), components)?,
+            inverse: arranged(inverse.t()).reversed_axes(),
             correlations: arranged(arranged(correlations.view()).t()),
-            variances: variances.select(Axis(0), &order) * unit * unit,
+            shares: &variances / variances.sum(),
+            variances: variances * unit * unit,
         })
     }
 }

@@ -1,0 +1,88 @@
+"""A PCA whose loadings are rotated to be easier to read."""
+
+from copy import deepcopy
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _columns, _native
+from ._model import for_each_component
+from ._summary import Summary, tabulate
+from ._types import Array, Call, Matrix
+
+if TYPE_CHECKING:
+    from ._probabilistic import ProbabilisticPCA
+
+# Tables call the factors RC1, RC2 and so on, for "rotated component".
+PREFIX = "RC"
+
+
+class Rotation:
+    """The k factors that `rotate` makes of a model's components, by falling variance.
+
+    It keeps a copy of the model, so later changes to the model do not reach it.
+
+    Attributes
+    ----------
+    method : "varimax" or "promax"
+    loadings_ : (p, k). The model's `loadings_` times `rotation_matrix_`; under promax, the pattern.
+    rotation_matrix_ : (k, k)
+    correlations_ : (k, k). Those of the factors' scores.
+    explained_variance_, explained_variance_ratio_ : (k,). They have the same sums as the model's.
+    feature_names_ : (p,). The labels of the rows of `loadings_`.
+    """
+
+    def __init__(self, model: "ProbabilisticPCA", method: str) -> None:
+        self._whitened = deepcopy(model)
+        self._whitened.whiten = True
+        fitted = self._whitened._fitted()
+        explained = for_each_component(fitted, "explained_variance_ratio_").sum()
+        rotated = _native.rotate(self._whitened._model(fitted), method, Call(model.n_jobs))
+        self.method = method
+        self.loadings_ = rotated["loadings"]
+        self.rotation_matrix_ = rotated["matrix"]
+        self.correlations_ = rotated["correlations"]
+        self.explained_variance_ = rotated["variances"]
+        self.explained_variance_ratio_ = rotated["shares"] * explained
+        self.feature_names_ = _columns.all_labels(fitted)
+        self._inverse = rotated["inverse"]
+
+    def __repr__(self) -> str:
+        p, k = self.loadings_.shape
+        return f"<{self.method} rotation of {k} components of {p} features>"
+
+    def transform(self, X: Matrix) -> Any:
+        """The factors' scores, of shape (n, k), with variance 1 on the fitted rows.
+
+        It reads what the model's `transform` does, and follows its `set_output`.
+        """
+        model = self._whitened
+        fitted = model._fitted()
+        whitened = model._map_rows(_native.project, model._open_like(fitted, X), fitted, False)
+        data = model._open_to_apply(whitened)
+        call = Call(data.threads(model.n_jobs))
+        scores = data.map_rows(partial(_native.project, {"components_": self._inverse}, False, call))
+        return model._as_output(scores, X, self.get_feature_names_out)
+
+    def get_feature_names_out(self) -> Array:
+        """The names of the factors: `RC1`, `RC2` and so on."""
+        return np.array([f"{PREFIX}{i + 1}" for i in range(self.loadings_.shape[1])], dtype=object)
+
+    def summary(self, top: int = 3) -> Summary:
+        """A table of each factor's variance, share, cumulative share and `top` features by loading."""
+        return tabulate(
+            self.loadings_.T,
+            self.explained_variance_,
+            self.explained_variance_ratio_,
+            label=self.feature_names_.item,
+            prefix=PREFIX,
+            top=top,
+            heading="top loadings (loadings_)",
+        )
+
+    def to_pandas(self) -> Any:
+        """`loadings_` as a frame, with a row for each feature and a column for each factor."""
+        import pandas  # type: ignore[import-untyped, unused-ignore]
+
+        return pandas.DataFrame(self.loadings_, self.feature_names_, self.get_feature_names_out(), copy=True)

@@ -1,0 +1,139 @@
+"""Varimax and promax."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import ortho_group
+from sklearn.datasets import load_wine
+
+import seraplot as sp
+
+WINE = load_wine(as_frame=True).data
+METHODS = ["varimax", "promax"]
+
+
+def with_loadings(loadings):
+    pca = sp.PCA()
+    lengths = np.linalg.norm(loadings, axis=0)
+    pca.components_, pca.explained_variance_ = (loadings / lengths).T, lengths**2
+    pca.explained_variance_ratio_ = lengths**2 / np.sum(lengths**2)
+    return pca
+
+
+def unit_rows(loadings):
+    return loadings / np.linalg.norm(loadings, axis=1, keepdims=True)
+
+
+def gradient(B):
+    return B**3 - B * np.mean(B**2, axis=0)
+
+
+def test_wine_equals_r():
+    """R 4.3.3, with `eps = 1e-15`."""
+    pca = sp.PCA(3, scale=True).fit(WINE)
+    varimax, promax = map(pca.rotate, METHODS)
+    assert_allclose(varimax.explained_variance_, [4.343001, 2.671391, 1.634504], atol=1e-6)
+    assert_allclose(varimax.to_pandas().loc["alcohol"], [0.030350, 0.856755, -0.096737], atol=1e-6)
+    assert_allclose(promax.to_pandas().loc["alcohol"], [-0.042571, 0.879175, -0.120864], atol=1e-6)
+    assert_allclose(promax.correlations_[np.triu_indices(3, 1)], [0.189614, -0.313858, 0.130041], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("k", [1, 2, 5, 13])
+@pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
+def test_the_defining_equations(method, k, estimator):
+    pca = estimator(k, scale=True).fit(WINE)
+    factors = pca.rotate(method)
+    pattern, scores = factors.loadings_, factors.transform(WINE)
+    assert_allclose(pattern, pca.loadings_ @ factors.rotation_matrix_, atol=1e-12)
+    assert_allclose(np.cov(scores.T), factors.correlations_.squeeze(), atol=1e-10)
+    assert_allclose(np.diag(factors.correlations_), 1)
+    assert_allclose(scores @ pattern.T, pca.transform(WINE) @ pca.components_, atol=1e-10)
+    assert_allclose(factors.explained_variance_, np.diag(factors.correlations_ @ pattern.T @ pattern))
+    assert_allclose(factors.explained_variance_ratio_, factors.explained_variance_ / 13)
+    assert (np.diff(factors.explained_variance_) <= 0).all()
+    assert_array_equal(pattern.max(axis=0), abs(pattern).max(axis=0))
+    assert not pca.whiten
+
+
+@pytest.mark.parametrize("shape", [(12, 4), (61, 7), (3000, 5)], ids=str)
+def test_varimax_reaches_a_maximum_on_loadings_without_structure(shape):
+    loadings = np.random.default_rng(0).standard_normal(shape)
+    B = unit_rows(with_loadings(loadings).rotate().loadings_)
+    assert_allclose(B.T @ gradient(B), gradient(B).T @ B, atol=1e-9 * len(B))
+    # The usual iteration, from the identity.
+    theirs = start = unit_rows(loadings)
+    for _ in range(300):
+        u, _, vt = np.linalg.svd(start.T @ gradient(theirs))
+        theirs = start @ u @ vt
+    assert np.var(B**2, axis=0).sum() >= np.var(theirs**2, axis=0).sum() - 1e-9
+
+
+@pytest.mark.parametrize("p", [24, 2400])
+def test_simple_structure_is_recovered_beside_a_null_row(p):
+    simple = np.tile(np.diag([4.0, 3, 2, 1]), (p // 4, 1))
+    simple[0] = 0
+    for method in METHODS:
+        factors = with_loadings(simple @ ortho_group.rvs(4, random_state=0)).rotate(method)
+        assert_allclose(factors.loadings_, simple, atol=1e-8)
+
+
+def test_a_start_at_the_minimum_is_left():
+    loadings = with_loadings(np.repeat([[0.8, 0.4], [0.8, -0.4]], 3, axis=0)).rotate().loadings_
+    assert_allclose(np.sort(abs(loadings)), np.tile([0.4, 1.2], (6, 1)) / 2**0.5)
+
+
+def test_a_flat_criterion_leaves_the_loadings():
+    angles = np.arange(8) * np.pi / 8
+    loadings = np.transpose([np.cos(angles), np.sin(angles)])
+    assert_allclose(np.sort(abs(with_loadings(loadings).rotate().rotation_matrix_)), [[0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_scale_float_type_and_threads(method):
+    X = np.random.default_rng(0).standard_normal((40, 1500))
+    factors = sp.PCA(4, n_jobs=1).fit(X).rotate(method)
+    shared = sp.PCA(4, n_jobs=1).fit(X).set_params(n_jobs=5).rotate(method)
+    assert_array_equal(shared.loadings_, factors.loadings_)
+    for unit in (1e-120, 1e120):
+        assert_allclose(sp.PCA(4).fit(X * unit).rotate(method).loadings_ / unit, factors.loadings_, atol=1e-6)
+    single = sp.PCA(4).fit(X.astype("f4")).rotate(method)
+    assert single.loadings_.dtype == single.transform(X.astype("f4")).dtype == np.float32
+
+
+def test_labels_pickles_and_later_changes():
+    pca = sp.PCA(3, scale=True).set_output(transform="pandas").fit(WINE)
+    factors = pca.rotate()
+    rows = WINE[5:9]
+    scores = factors.transform(rows)
+    assert (list(scores.index), list(scores.columns)) == ([5, 6, 7, 8], ["RC1", "RC2", "RC3"])
+    heading, first, *_ = str(factors.summary(top=1)).splitlines()
+    assert heading.endswith("top loadings (loadings_)")
+    assert first.split() == ["RC1", "4.343", "33.4%", "33.4%", "flavanoids", "(+0.90)"]
+    pca.mean_[:] = 0
+    assert pickle.loads(pickle.dumps(factors)).transform(rows).equals(scores)
+    with pytest.raises(ValueError, match="same order"):
+        factors.transform(rows.iloc[:, ::-1])
+
+
+def test_sparse_and_lazy_rows():
+    X = WINE.to_numpy()
+    factors = sp.PCA(3, scale=True).fit(X).rotate("promax")
+    assert_allclose(factors.transform(scipy.sparse.csr_array(X)), factors.transform(X), atol=1e-10)
+    assert_allclose(factors.transform(da.from_array(X, (50, 13))).compute(), factors.transform(X), atol=1e-12)
+
+
+def test_refusals():
+    X = WINE.to_numpy()
+    with pytest.raises(ValueError, match="'varimax' or 'promax', not 'oblimin'"):
+        sp.PCA().fit(X).rotate("oblimin")
+    with pytest.raises(ValueError, match="component 3 has no variance to rotate; keep only the first 2"):
+        sp.PCA(3).fit(X[:3]).rotate()
+    with pytest.raises(ValueError, match="no components"):
+        sp.PCA(0).fit(X).rotate()
+    with pytest.raises(ValueError, match="fit"):
+        sp.PCA().rotate()
