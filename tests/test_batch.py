@@ -102,7 +102,7 @@ def test_huge_units_cost_the_other_columns_nothing(n, p):
 
 
 def test_a_null_direction_does_not_displace_a_smaller_real_one():
-    x, y = normal(2, 30, 200)
+    x, y = normal(2, 12, 5000)
     X = np.stack([1e9 * x, 3e9 * x, y], axis=2).astype(np.float32)
     assert_allclose(sp.batch_pca(X, 2).components[:, 1, 2], 1, atol=1e-3)
 

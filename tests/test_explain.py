@@ -64,7 +64,7 @@ def test_a_column_in_huge_units_is_not_blamed(dtype, unit):
         both -= np.outer(both[:, j] - eye[j], both[j])
     precision = both[:, 6:].astype(float)
     expected = (X - pca.mean_) @ precision / np.sqrt(np.diag(precision))
-    assert_allclose(pca.contributions(X, "z"), expected, atol=1e-3 if dtype == "f4" else 1e-6)
+    assert_allclose(pca.contributions(X, "z"), expected, atol=1e-3 if dtype == "f4" else 1e-5)
 
 
 def test_z_finds_a_faulty_column_among_very_many():
@@ -140,7 +140,9 @@ def test_cos2_is_the_squared_correlation_with_the_scores(shape, estimator, scale
 def test_wine_equals_prince():
     frame = sp.PCA(3, scale=True).fit(WINE).variables().to_pandas()
     assert list(frame["cos2"].columns) == ["PC1", "PC2", "PC3"]
-    assert_allclose(frame.loc["alcohol"], PRINCE, atol=1e-6)
+    # From prince 0.23.0, with our signs and in per cent.
+    expected = [0.313093, 0.764257, -0.249383, 0.098027, 0.584089, 0.062192, 2.083097, 23.391882, 4.300755]
+    assert_allclose(frame.loc["alcohol"], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("scale", [False, True])

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use ndarray::{Array1, ArrayViewMut2};
 
+use super::extent::first_not_finite;
 use super::load::{Loader, Source};
-use super::passes::first_not_finite;
 use super::project::Weights;
 use crate::base::{Context, Error, Result, chunks, task_len};
 use crate::data::{Dense, Sparse};

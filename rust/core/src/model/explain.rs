@@ -62,7 +62,7 @@ impl<'a> Model<'a> {
     /// `C⁻¹ = Vᵀ Λ⁻¹ V + (I - VᵀV) / σ²`, which the log-likelihood holds times -½.
     fn z_scores(&self, cx: &Context) -> Result<Contributions<'a>> {
         let density = self.log_likelihood()?;
-        let outside = -2.0 * density.outside;
+        let outside = 2.0 * density.outside.abs();
         let deviations = self.deviations()?;
         let axes = self.components.to_array()?;
         // One projection leaves eps of a large score in the residual, which a z-score magnifies by λ₁ / σ².

@@ -14,8 +14,8 @@ use crate::solver::sign;
 
 /// A row of loadings below this share of the longest is rounding error, and has no direction.
 const NULL_ROW: f64 = 64.0 * f64::EPSILON;
-/// The greatest condition number of a promax transformation. Its square is that of the correlations.
-const MAX_CONDITION: f64 = 1e7;
+/// A matrix of a greater condition number would leave its inverse less than the promised accuracy.
+const MAX_CONDITION: f64 = 1e8;
 
 /// What a rotation aims at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,13 +70,11 @@ impl Model<'_> {
         // Fourth powers must neither overflow nor vanish.
         let unit = largest(deviations.view());
         let loadings = (loadings / unit).as_standard_layout().into_owned();
-        let mut matrix = varimax(cx, with_unit_rows(&loadings).view())?;
-        let mut inverse = matrix.t().to_owned();
-        if method == RotationMethod::Promax {
-            let [oblique, oblique_inverse] = promax(cx, matmul(cx, loadings.view(), matrix.view())?)?;
-            matrix = matmul(cx, matrix.view(), oblique.view())?;
-            inverse = matmul(cx, oblique_inverse.view(), inverse.view())?;
-        }
+        let orthogonal = varimax(cx, with_unit_rows(&loadings).view())?;
+        let [matrix, inverse] = match method {
+            RotationMethod::Varimax => [orthogonal.clone(), orthogonal.reversed_axes()],
+            RotationMethod::Promax => promax(cx, &loadings, orthogonal.view())?,
+        };
         let pattern = matmul(cx, loadings.view(), matrix.view())?;
         let correlations = match method {
             RotationMethod::Varimax => Array2::eye(k),
@@ -113,22 +111,25 @@ fn with_unit_rows(loadings: &Array2<f64>) -> Array2<f64> {
     loadings * &lengths.mapv(|length| if length > least { length.recip() } else { 0.0 }).insert_axis(Axis(1))
 }
 
-/// U and U⁻¹, where U solves `B U ≈ B ∘ |B|³` by least squares, scaled so that `diag((UᵀU)⁻¹) = 1`.
-fn promax(cx: &Context, varimax: Array2<f64>) -> Result<[Array2<f64>; 2]> {
-    let peaks = varimax.map_axis(Axis(0), largest);
-    let balanced = varimax / &peaks;
-    let target = balanced.mapv(|x| x * x.abs().powi(3));
-    let coefficients = matmul(cx, pseudo_inverse(cx, balanced)?.view(), target.view())?;
-    let inverse = pseudo_inverse(cx, coefficients.clone())? * &peaks;
+/// T and T⁻¹. With B the varimax loadings, T solves `L T ≈ B ∘ |B|³` by least squares, and its columns are scaled so
+/// that `diag((TᵀT)⁻¹) = 1`. The columns of L are orthogonal, so the normal equations lose nothing.
+fn promax(cx: &Context, loadings: &Array2<f64>, varimax: ArrayView2<f64>) -> Result<[Array2<f64>; 2]> {
+    let rotated = matmul(cx, loadings.view(), varimax)?;
+    let target = (&rotated / &rotated.map_axis(Axis(0), largest)).mapv_into(|x| x * x.abs().powi(3));
+    let peaks = loadings.map_axis(Axis(0), largest);
+    let balanced = loadings / &peaks;
+    let normal = invert(cx, cross_product(cx, balanced.view(), balanced.view())?)?;
+    let coefficients = matmul(cx, normal.view(), cross_product(cx, balanced.view(), target.view())?.view())?;
+    let inverse = invert(cx, coefficients.clone())? * &peaks;
     let lengths = inverse.map_axis(Axis(1), |row| row.dot(&row).sqrt());
     Ok([coefficients / peaks.insert_axis(Axis(1)) * &lengths, inverse / lengths.insert_axis(Axis(1))])
 }
 
-fn pseudo_inverse(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {
-    let Svd { u, s, vt } = svd(cx, matrix)?;
-    require!(
-        s[s.len() - 1] * MAX_CONDITION > s[0],
-        "promax would merge two factors into one; rotate fewer components, or fit with scale=True"
-    );
+fn invert(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {
+    const MERGED: &str =
+        "promax would merge two factors into one; rotate fewer components, or fit with scale=True";
+    require!(matrix.iter().all(|x| x.is_finite()), "{MERGED}");
+    let Svd { u, s, vt } = svd(cx, matrix, false)?;
+    require!(s[s.len() - 1] * MAX_CONDITION > s[0], "{MERGED}");
     matmul(cx, (&vt.t() / &s).view(), u.t())
 }

@@ -27,7 +27,7 @@ pub fn varimax(cx: &Context, loadings: ArrayView2<f64>) -> Result<Array2<f64>> {
     let mut random = Random::new(0);
     let mut starts = vec![Array2::eye(k)];
     for _ in 0..RANDOM_STARTS {
-        starts.push(svd(cx, random.gaussian(k, k)?)?.u);
+        starts.push(svd(cx, random.gaussian(k, k)?, false)?.u);
     }
     let pairs = k * (k + 1) / 2;
     let scatter = (pairs * pairs < 2 * p).then(|| product_scatter(cx, loadings)).transpose()?;
