@@ -53,7 +53,8 @@ def xeofs_varimax(maps):
     import xarray
     import xeofs
 
-    model = xeofs.single.EOF(n_modes=10).fit(xarray.DataArray(maps, dims=("time", "cell")), dim="time")
+    coordinates = {"time": np.arange(maps.shape[0]), "cell": np.arange(maps.shape[1])}
+    model = xeofs.single.EOF(n_modes=10).fit(xarray.DataArray(maps, coordinates), dim="time")
     return lambda: xeofs.single.EOFRotator(n_modes=10).fit(model)
 
 

@@ -107,6 +107,13 @@ def test_a_null_direction_does_not_displace_a_smaller_real_one():
     assert_allclose(sp.batch_pca(X, 2).components[:, 1, 2], 1, atol=1e-3)
 
 
+def test_it_agrees_with_pca_where_rounding_exceeds_a_column():
+    x, y = normal(2, 30, 200)
+    X = np.stack([1e9 * x, 3e9 * x, y], axis=2).astype(np.float32)
+    expected = [sp.PCA(2).fit(matrix).explained_variance_ for matrix in X]
+    assert_allclose(sp.batch_pca(X, 2).explained_variance, expected, rtol=1e-4)
+
+
 def test_a_coarsely_stored_column_keeps_its_variance():
     X = np.stack([2.0**24 + 2 * (normal(9, 50) > 0), normal(9, 50, seed=1)], axis=2).astype(np.float32)
     assert_allclose(sp.batch_pca(X, 2).explained_variance, by_svd(X)[0], rtol=1e-5)

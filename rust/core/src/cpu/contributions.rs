@@ -26,7 +26,7 @@ impl Sparse<'_> {
     /// Writes the contribution of each cell, stored or not.
     pub fn contributions(&self, cx: &Context, form: &Contributions, out: Output) -> Result<()> {
         let canonical = self.to_canonical(cx)?;
-        write(cx, Source::Sparse(&canonical), form, out, || self.bounds().map(drop))
+        write(cx, Source::Sparse(&canonical), form, out, || canonical.bounds().map(drop))
     }
 }
 

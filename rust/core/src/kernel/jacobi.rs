@@ -6,9 +6,12 @@
 use pulp::Simd;
 
 use super::lanes::Lanes;
+use crate::base::chunks;
 
 /// The side of a register block.
 const BLOCK: usize = 3;
+/// Angles that are found together, so that their square roots and divisions overlap.
+const OVERLAPPED: usize = 8;
 /// Convergence is quadratic, and takes 3 to 12.
 const MAX_SWEEPS: usize = 40;
 /// An off-diagonal entry whose square is below this counts as zero, so that no rotation underflows.
@@ -90,11 +93,24 @@ pub fn diagonalize<S: Simd>(
         vectors[j * m + j] = one;
     }
     let mut moved = zero;
+    let mut pending = [Rotation { plane: [0, 0], cos: one, sin: zero }; OVERLAPPED];
     for _ in 0..MAX_SWEEPS {
         moved = zero;
-        for p in 0..m {
-            for q in p + 1..m {
-                moved = moved.max(annihilate(g, m, vectors, [p, q], active));
+        // The planes with one p + q are disjoint. Taking them together is equivalent to the order by rows.
+        for sum in 1..2 * m - 2 {
+            for planes in chunks((sum + 1).saturating_sub(m)..sum.div_ceil(2), OVERLAPPED) {
+                let mut count = 0;
+                for p in planes {
+                    let needed = needs_rotation(g, m, [p, sum - p]) * active;
+                    if !needed.is_zero() {
+                        moved = moved.max(needed);
+                        pending[count] = Rotation::annihilate(g, m, [p, sum - p], needed);
+                        count += 1;
+                    }
+                }
+                for &rotation in &pending[..count] {
+                    rotation.apply(g, m, vectors);
+                }
             }
         }
         if moved.is_zero() {
@@ -104,62 +120,67 @@ pub fn diagonalize<S: Simd>(
     moved
 }
 
-/// Rotates in the plane p < q to make `g[q, p]` zero. The result is 1 in the lanes that needed it.
+/// 1 in the lanes where `|g[q, p]| > eps √(g[p, p] g[q, q])`, and 0 in the others.
 #[inline(always)]
-fn annihilate<S: Simd>(
-    g: &mut [Lanes<S>],
-    m: usize,
-    vectors: &mut [Lanes<S>],
-    [p, q]: [usize; 2],
-    active: Lanes<S>,
-) -> Lanes<S> {
-    let zero = active.constant(0.0);
-    let one = active.constant(1.0);
-    let [gpp, gqq, gqp] = [g[p * m + p], g[q * m + q], g[p * m + q]];
-    let negligible = (gpp * gqq).abs().mul_add(one.constant(f64::EPSILON.powi(2)), one.constant(TINY_SQUARE));
-    let needed = (gqp * gqp).if_above(negligible, active, zero);
-    if needed.is_zero() {
-        return zero;
-    }
-    // The smaller root of tan² + (gap / gqp) tan = 1.
-    let gap = gqq - gpp;
-    let twice = gqp + gqp;
-    let radius = gap.mul_add(gap, twice * twice).sqrt();
-    let sum = gap.abs() + radius;
-    let tan = needed.if_above(zero, zero.if_above(gap, zero - twice, twice) / sum, zero);
-    let cos = needed.if_above(zero, (sum / (radius + radius)).sqrt(), one);
-    let rotation = Rotation { cos, sin: tan * cos, minus_sin: zero - tan * cos };
-
-    g[p * m + p] = gpp - tan * gqp;
-    g[q * m + q] = gqq + tan * gqp;
-    g[p * m + q] = needed.if_above(zero, zero, gqp);
-    // The next rotation waits for the first of these.
-    for i in q + 1..m {
-        rotation.apply(g, p * m + i, q * m + i);
-    }
-    for i in p + 1..q {
-        rotation.apply(g, p * m + i, i * m + q);
-    }
-    for i in 0..p {
-        rotation.apply(g, i * m + p, i * m + q);
-    }
-    for i in 0..m {
-        rotation.apply(vectors, p * m + i, q * m + i);
-    }
-    needed
+fn needs_rotation<S: Simd>(g: &[Lanes<S>], m: usize, [p, q]: [usize; 2]) -> Lanes<S> {
+    let entry = g[p * m + q];
+    let product = (g[p * m + p] * g[q * m + q]).abs();
+    let negligible = product.mul_add(entry.constant(f64::EPSILON.powi(2)), entry.constant(TINY_SQUARE));
+    (entry * entry).if_above(negligible, entry.constant(1.0), entry.constant(0.0))
 }
 
+#[derive(Clone, Copy)]
 struct Rotation<S> {
+    /// p < q.
+    plane: [usize; 2],
     cos: Lanes<S>,
     sin: Lanes<S>,
-    minus_sin: Lanes<S>,
 }
 
 impl<S: Simd> Rotation<S> {
+    /// Rotates the 2 × 2 block of this plane to make `g[q, p]` zero, in the lanes where `needed` is 1.
     #[inline(always)]
-    fn apply(&self, cells: &mut [Lanes<S>], first: usize, second: usize) {
-        let [x, y] = [cells[first], cells[second]];
-        cells[first] = self.minus_sin.mul_add(y, self.cos * x);
-        cells[second] = self.sin.mul_add(x, self.cos * y);
+    fn annihilate(g: &mut [Lanes<S>], m: usize, [p, q]: [usize; 2], needed: Lanes<S>) -> Self {
+        let zero = needed.constant(0.0);
+        let [gpp, gqq, gqp] = [g[p * m + p], g[q * m + q], g[p * m + q]];
+        // The smaller root of tan² + (gap / gqp) tan = 1.
+        let gap = gqq - gpp;
+        let twice = gqp + gqp;
+        let radius = gap.mul_add(gap, twice * twice).sqrt();
+        let sum = gap.abs() + radius;
+        let tan = needed.if_above(zero, zero.if_above(gap, zero - twice, twice) / sum, zero);
+        let cos = needed.if_above(zero, (sum / (radius + radius)).sqrt(), zero.constant(1.0));
+        g[p * m + p] = gpp - tan * gqp;
+        g[q * m + q] = gqq + tan * gqp;
+        g[p * m + q] = needed.if_above(zero, zero, gqp);
+        Self { plane: [p, q], cos, sin: tan * cos }
+    }
+
+    /// Rotates the rest of G, and the vectors.
+    #[inline(always)]
+    fn apply(self, g: &mut [Lanes<S>], m: usize, vectors: &mut [Lanes<S>]) {
+        let [p, q] = self.plane;
+        let (before, from_p) = g.split_at_mut(p * m);
+        let (column_p, after_p) = from_p.split_at_mut(m);
+        let (between, column_q) = after_p.split_at_mut((q - p - 1) * m);
+        for i in 0..p {
+            let column = &mut before[i * m..][..m];
+            [column[p], column[q]] = self.of(column[p], column[q]);
+        }
+        for (i, x) in column_p[p + 1..q].iter_mut().enumerate() {
+            [*x, between[i * m + q]] = self.of(*x, between[i * m + q]);
+        }
+        for (x, y) in column_p[q + 1..].iter_mut().zip(&mut column_q[q + 1..m]) {
+            [*x, *y] = self.of(*x, *y);
+        }
+        let (left, right) = vectors.split_at_mut(q * m);
+        for (x, y) in left[p * m..][..m].iter_mut().zip(&mut right[..m]) {
+            [*x, *y] = self.of(*x, *y);
+        }
+    }
+
+    #[inline(always)]
+    fn of(self, x: Lanes<S>, y: Lanes<S>) -> [Lanes<S>; 2] {
+        [(x.constant(0.0) - self.sin).mul_add(y, self.cos * x), self.sin.mul_add(x, self.cos * y)]
     }
 }

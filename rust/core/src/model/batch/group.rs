@@ -191,6 +191,11 @@ impl<S: Simd> Group<S> {
         for j in 0..m {
             largest = largest.max(self.gram[j * m + j]);
         }
+        let mut least_column = self.total;
+        for &squares in &self.centred_squares {
+            least_column =
+                least_column.if_above(squares, squares.if_above(zero, squares, least_column), least_column);
+        }
         for j in 0..m {
             let eigenvalue = self.gram[j * m + j].max(zero);
             // An entry of the Gram matrix errs in proportion to the norms of its two columns.
@@ -204,6 +209,9 @@ impl<S: Simd> Group<S> {
             self.doubtful[j] =
                 error.if_above(tolerance * eigenvalue, upper.if_above(level, upper, zero), zero);
             let real = eigenvalue.if_above(level, eigenvalue, zero);
+            // Rounding errors that exceed a whole column mix with it, and the rule could then erase its axis.
+            let is_loud = (eigenvalue - real).if_above(least_column.max(error / tolerance), active, zero);
+            self.unsolved = self.unsolved.max(is_loud);
             self.eigenvalues[j] = active.if_above(zero, real, self.eigenvalues[j]);
         }
     }
