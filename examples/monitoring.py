@@ -1,4 +1,4 @@
-"""Watch a simulated plant with 30 sensors, using Hotelling's T² and the residual Q, and name the faulty one."""
+"""Watch a simulated plant with Hotelling's T² and the residual Q, and name its faulty sensor."""
 
 import numpy as np
 import pandas as pd
