@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import importlib.util
 import pkgutil
 import re
 import textwrap
@@ -22,6 +23,8 @@ def run_page(page):
     """Runs the blocks in order, and returns the namespace that they share."""
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for block in BLOCK.finditer(text):
+        if 'title="torch"' in block[1] and not importlib.util.find_spec("torch"):
+            continue
         if 'title="gpu"' not in block[1] or sp.cuda_available():
             # The blank lines give a traceback the page's own line numbers.
             source = "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])

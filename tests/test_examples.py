@@ -1,6 +1,8 @@
 """Each example runs, and finds what it says it does."""
 
 import runpy
+import shutil
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -66,3 +68,13 @@ def test_plots():
     pyplot.close(run("plots")["figure"])
     with Image.open("plots.png") as picture:
         assert picture.size == (1200, 750)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cargo"), reason="needs Linux and cargo")
+def test_serving():
+    found = run("serving")
+    assert found["size"] > found["CAP"]
+    assert found["model"].n_samples_ == found["SHARDS"] * found["ROWS"]
+    for scores in found["scores"].values():
+        assert scores.std(axis=0) == pytest.approx(1, abs=0.1)
+        assert np.abs(scores - found["scores"]["Python"]).max() < 1e-4

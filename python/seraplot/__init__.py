@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 from . import _runtime
 from ._batch import batch_pca
+from ._from_sklearn import from_sklearn
 from ._functions import ridge, svd, svd_flip
 from ._incremental import IncrementalPCA
 from ._native import __version__, cuda_available
 from ._pca import PCA
+from ._storage import load
 from ._truncated_svd import TruncatedSVD
 
 __all__ = [
@@ -18,6 +20,8 @@ __all__ = [
     "__version__",
     "batch_pca",
     "cuda_available",
+    "from_sklearn",
+    "load",
     "ridge",
     "svd",
     "svd_flip",

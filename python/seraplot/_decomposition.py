@@ -2,23 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from . import _columns, _native, _output, _sklearn
 from ._data import Data
-from ._estimator import Estimator
-from ._model import Model, settle
+from ._estimator import Estimator, own_vars
+from ._model import Model, learned, settle, truncated
 from ._open import open_data
 from ._progress import Bar
-from ._types import Array, Call, Matrix, T, quiet_call
+from ._types import Array, Call, Matrix, Path, T, quiet_call
 from ._warnings import warn
 
 if TYPE_CHECKING:
     from ._report import Report
     from ._summary import Summary
+
+
+class Affine(NamedTuple):
+    """`transform(X)` is `X @ weight.T + bias`."""
+
+    weight: Array
+    bias: Array
 
 
 class Decomposition(Estimator, ABC):
@@ -73,7 +82,63 @@ class Decomposition(Estimator, ABC):
         # Scores may have any names, but ours in another order are a mistake.
         if data.names is not None and set(data.names) == set(ours := self.get_feature_names_out().tolist()):
             _columns.check_labels(data.names, ours)
-        return self._map_rows(_native.project, data, fitted, True)
+        rows = self._map_rows(_native.project, data, fitted, True)
+        if container := self._container(rows):
+            return _output.as_frame(rows, container, _output.column_labels(fitted, container), X)
+        return rows
+
+    def truncate(self, k: int) -> Self:
+        """A new model with the first `k` components, as a fit with `n_components=k` would give it.
+
+        >>> import seraplot as sp
+        >>> sp.PCA(2).fit([[2, 1], [4, 2], [6, 4]]).truncate(1)
+        PCA(n_components=1)
+        """
+        if isinstance(k, bool) or not isinstance(k, Integral):
+            raise TypeError(f"k must be an integer, not {k!r}")
+        twin = deepcopy(self)
+        fitted = twin._fitted()
+        model, most = twin._model(fitted), len(fitted["components_"])
+        least = 0 if model.get("centred") else 1
+        if not least <= k <= most:
+            raise ValueError(f"k={k} must be between {least} and the model's {most} components")
+        twin.set_params(n_components=int(k))
+        twin._adopt(learned(fitted) | truncated(fitted, model, int(k)))
+        return twin
+
+    def to_affine(self) -> Affine:
+        """`weight` (k, p) and `bias` (k,), with `transform(X) == X @ weight.T + bias`.
+
+        They are float64, because the product and the bias cancel where the mean is large.
+
+        >>> import seraplot as sp
+        >>> weight, bias = sp.PCA(1).fit([[1, 5], [3, 5]]).to_affine()
+        >>> weight.round(6) + 0, bias.round(6)
+        (array([[1., 0.]]), array([-2.]))
+        """
+        folded = _native.fold_model(self._model(self._fitted()))
+        return Affine(folded["weights"], folded["bias"] - folded["weights"] @ folded["origin"])
+
+    def save(self, path: Path) -> None:
+        """Writes the model as one safetensors file, which `sp.load` and the Rust crate read.
+
+        An earlier file is replaced whole, or not at all.
+        """
+        from ._storage import save
+
+        save(self, path)
+
+    def onnx_converter(self) -> Callable[..., None]:
+        """For skl2onnx, which calls it."""
+        from ._onnx import convert
+
+        return convert
+
+    def onnx_shape_calculator(self) -> Callable[..., None]:
+        """For skl2onnx, which calls it."""
+        from ._onnx import calculate_shape
+
+        return calculate_shape
 
     @property
     def report_(self) -> "Report":
@@ -110,9 +175,9 @@ class Decomposition(Estimator, ABC):
         return np.array([f"{prefix}{i}" for i in range(len(fitted["components_"]))], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Makes `transform` and `fit_transform` return "pandas" or "polars" frames, or "default" arrays.
+        """Makes the methods that give a result for each row return "pandas", "polars" or "default" arrays.
 
-        None changes nothing. Scores that are lazy or on a GPU stay as they are.
+        None changes nothing. Results that are lazy or on a GPU stay as they are.
         """
         if transform is not None:
             _output.check_container(transform)
@@ -145,13 +210,29 @@ class Decomposition(Estimator, ABC):
             # The names are kept once, so that they can be assigned or deleted.
             fitted = fitted | {"_column_labels": None}
         else:
-            vars(self).pop("feature_names_in_", None)
+            own_vars(self).pop("feature_names_in_", None)
         # One update, so that another thread never sees parts of two models.
-        vars(self).update(fitted)
+        own_vars(self).update(fitted)
+
+    def _adopt(self, fitted: dict[str, Any]) -> None:
+        """Takes fitted attributes that were not solved for here."""
+        self._store(fitted)
+
+    def _to_file(self) -> dict[str, Any]:
+        """What a file holds beside the parameters."""
+        fitted = learned(self._fitted())
+        if "feature_names_in_" in fitted:
+            fitted |= {"feature_names_in_": fitted["_column_labels"], "_column_labels": None}
+        return fitted | {"n_components_": len(fitted["components_"])}
+
+    def _from_file(self, entries: dict[str, Any]) -> None:
+        if "state" in entries:
+            raise ValueError(f"it holds the state of a stream, which a {type(self).__name__} does not have")
+        self._adopt(entries)
 
     def _attributes(self) -> dict[str, Any]:
         """A snapshot of the attributes."""
-        return vars(self).copy()
+        return own_vars(self).copy()
 
     def _fitted(self) -> dict[str, Any]:
         """A snapshot of the attributes of a model that has axes. Every method reads them through this one."""
@@ -167,7 +248,7 @@ class Decomposition(Estimator, ABC):
 
     def _open_to_apply(self, X: Matrix) -> Data:
         if (
-            "_was_stored" in vars(self)
+            "_was_stored" in own_vars(self)
             and self.device not in ("auto", "cpu")
             and not _native.cuda_available()
         ):
@@ -185,9 +266,15 @@ class Decomposition(Estimator, ABC):
         # Lazy data runs the function later, so it must name the column itself.
         return data.map_rows(partial(_columns.naming(data.names, native), self._model(fitted), what, call))
 
+    def _container(self, result: Any) -> str | None:
+        """The library that `set_output` asks to hold this result, if any."""
+        container = (own_vars(self).get("_sklearn_output_config") or {}).get("transform")
+        return _output.library(container, result)
+
     def _as_output(self, scores: Any, X: Matrix, names: Callable[[], Array] | None = None) -> Any:
-        chosen = vars(self).get("_sklearn_output_config")
+        chosen = own_vars(self).get("_sklearn_output_config")
+        # scikit-learn's global setting is for scores alone.
         container = chosen["transform"] if chosen else _sklearn.setting("transform_output")
-        if container in (None, "default") or not isinstance(scores, np.ndarray):
-            return scores
-        return _output.as_frame(scores, container, (names or self.get_feature_names_out)(), X)
+        if library := _output.library(container, scores):
+            return _output.as_frame(scores, library, (names or self.get_feature_names_out)().tolist(), X)
+        return scores

@@ -56,7 +56,7 @@ class Estimator:
         return _sklearn.diagram(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_was_stored"}
+        state = {name: value for name, value in own_vars(self).items() if name != "_was_stored"}
         return state | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -68,7 +68,14 @@ class Estimator:
             )
         if version == 1:
             state = _migration.from_format_1(state)
-        vars(self).update({name: value for name, value in state.items() if name != "_format_version"})
-        if state.get("device") not in ("auto", "cpu"):
+        own_vars(self).update({name: value for name, value in state.items() if name != "_format_version"})
+        self._mark_stored()
+
+    def _mark_stored(self) -> None:
+        if own_vars(self).get("device") not in ("auto", "cpu"):
             # The GPU that it names may be on another machine.
             self._was_stored = True
+
+
+# What an estimator itself holds. `vars` of an `IncrementalPCA` also solves for its fitted attributes.
+own_vars: Callable[[Estimator], dict[str, Any]] = vars(Estimator)["__dict__"].__get__

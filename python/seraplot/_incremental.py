@@ -1,14 +1,17 @@
 """PCA of rows that arrive in batches."""
 
-from contextlib import nullcontext
+from collections import ChainMap
+from contextlib import nullcontext, suppress
+from copy import copy
 from numbers import Integral
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
+from ._estimator import own_vars
 from ._input.blocks import FileData
-from ._model import with_labels
+from ._model import learned, with_labels
 from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
 from ._types import Call, Matrix, quiet_call
@@ -50,8 +53,11 @@ class _Stream:
         if question != repr((n, n_components, scale)):
             with _forks.postponed():
                 answer = self.rows.solve(n_components, scale, call)
-            self.last = repr((answer["n_samples_"], n_components, scale)), warn_of_overflow(answer)
+            self.remember(answer["n_samples_"], n_components, scale, warn_of_overflow(answer))
         return answer
+
+    def remember(self, n: int, n_components: float | str | None, scale: bool, answer: dict[str, Any]) -> None:
+        self.last = repr((n, n_components, scale)), answer
 
     def attributes(self) -> dict[str, Any]:
         n, p = self.rows.shape
@@ -116,10 +122,11 @@ class IncrementalPCA(ProbabilisticPCA):
         self._fit(open_once(X, self.device))
         return self
 
-    def partial_fit(self, X: Matrix, y: object = None) -> Self:
+    def partial_fit(self, X: Matrix, y: object = None, check_input: bool = True) -> Self:
         """Adds the rows of `X`, of shape (n, p), to those seen so far. `y` is ignored.
 
-        Any number of rows will do, from one. If it fails, the model stays as it was.
+        Any number of rows will do, from one. If it fails, the model stays as it was. `check_input` is
+        scikit-learn's, and is ignored: the checks are part of the pass over the rows.
         """
         self._run(self._take, open_data(X, self.device), leave=False)
         return self
@@ -159,18 +166,18 @@ class IncrementalPCA(ProbabilisticPCA):
 
     def _seen(self) -> dict[str, Any]:
         """A snapshot of the attributes of a model that rows can be added to or taken from."""
-        seen = with_labels(vars(self).copy())
+        seen = with_labels(own_vars(self).copy())
         if "components_" in seen and "_stream" not in seen:
             raise ValueError(
-                "this IncrementalPCA has assigned components_ but has seen no rows, so it cannot be "
-                "continued or merged; call 'fit' to start again"
+                "this IncrementalPCA has assigned or converted components_ but has seen no rows, so it "
+                "cannot be continued or merged; call 'fit' to start again"
             )
         return seen
 
     def _adding(self) -> Lock:
         """Keeps two threads from each starting a stream, and from storing their counts out of order."""
         # The constructor may only store parameters, and `setdefault` is atomic.
-        lock: Lock = vars(self).setdefault("_lock", Lock())
+        lock: Lock = own_vars(self).setdefault("_lock", Lock())
         return lock
 
     def _start(self, features: int) -> _Stream:
@@ -200,17 +207,52 @@ class IncrementalPCA(ProbabilisticPCA):
     def _store(self, fitted: dict[str, Any]) -> None:
         super()._store({name: value for name, value in fitted.items() if name not in SOLVED})
         # What the caller assigned belongs to the earlier rows.
-        for name in vars(self).keys() & _ASSIGNED:
-            del vars(self)[name]
+        for name in own_vars(self).keys() & _ASSIGNED:
+            del own_vars(self)[name]
+
+    def _adopt(self, fitted: dict[str, Any]) -> None:
+        if (stream := own_vars(self).get("_stream")) is None:
+            super()._store(fitted)
+            return
+        solved = {name: fitted[name] for name in SOLVED if name in fitted}
+        if "components_" in solved:
+            stream.remember(stream.rows.shape[0], self.n_components, self.scale, solved)
+        self._store(fitted | stream.attributes())
+
+    def _to_file(self) -> dict[str, Any]:
+        # No other thread can add rows to a copy, so its attributes and its state agree.
+        twin = copy(self)
+        seen = own_vars(twin)
+        if "_stream" not in seen:
+            return super()._to_file()
+        if twin._rows_needed(seen):
+            entries = {name: value for name, value in learned(seen).items() if name not in SOLVED}
+        else:
+            entries = super(IncrementalPCA, twin)._to_file()
+        _check_columns(entries, seen["_stream"])
+        return entries | {"state": seen["_stream"].rows.export()}
+
+    def _from_file(self, entries: dict[str, Any]) -> None:
+        if "state" in entries:
+            self._stream = _Stream(_native.Accumulator.restore(entries["state"]))
+            _check_columns(entries, self._stream)
+            if repr(entries.get("n_samples_seen_")) != repr(rows := self._stream.rows.shape[0]):
+                raise ValueError(f"n_samples_seen_ is not the {rows} rows of its state")
+        self._adopt(learned(entries))
+
+    def _rows_needed(self, seen: dict[str, Any]) -> int | None:
+        """How many rows `n_components` takes, if the stream has seen fewer."""
+        k, n, p = self.n_components, seen["n_samples_seen_"], seen["n_features_in_"]
+        needed = p if k == "mle" else k
+        return int(needed) if isinstance(needed, Integral) and n < needed <= p else None
 
     def _attributes(self) -> dict[str, Any]:
-        seen = vars(self).copy()
+        seen = own_vars(self).copy()
         if "_stream" not in seen:
             return seen
         stream: _Stream = seen["_stream"]
-        k, n, p = self.n_components, seen["n_samples_seen_"], seen["n_features_in_"]
-        needed = p if k == "mle" else k
-        if isinstance(needed, Integral) and n < needed <= p:
+        k, n = self.n_components, seen["n_samples_seen_"]
+        if needed := self._rows_needed(seen):
             raise _sklearn.not_fitted(self, f"It has seen {n} row(s), and n_components={k!r} needs {needed}.")
         attributes = stream.solve(n, k, self.scale, quiet_call(self.n_jobs)) | seen
         for name in seen.get("_deleted", ()):
@@ -219,10 +261,10 @@ class IncrementalPCA(ProbabilisticPCA):
         return attributes
 
     def __delattr__(self, name: str) -> None:
-        if name in SOLVED and "_stream" in vars(self):
+        if name in SOLVED and "_stream" in own_vars(self):
             # It must not be solved again when it is next read.
             setattr(self, name, getattr(self, name))
-            self._deleted: tuple[str, ...] = (*vars(self).get("_deleted", ()), name)
+            self._deleted: tuple[str, ...] = (*own_vars(self).get("_deleted", ()), name)
         super().__delattr__(name)
 
     if not TYPE_CHECKING:  # or a misspelt attribute would pass
@@ -234,12 +276,30 @@ class IncrementalPCA(ProbabilisticPCA):
                 raise _sklearn.not_fitted(self)
             return object.__getattribute__(self, name)
 
+        @property
+        def __dict__(self):
+            """What `vars` gives. Wrappers copy the fitted attributes from it, so it solves for them."""
+            own = own_vars(self)
+            if "_stream" in own:
+                # Too few rows, or a bad parameter, is an error of the method that needs the model.
+                with suppress(ValueError, TypeError):
+                    solved = {name: value for name, value in self._attributes().items() if name not in own}
+                    return ChainMap(own, solved)
+            return own
+
+        @__dict__.setter
+        def __dict__(self, attributes):
+            attributes = dict(attributes)
+            own_vars(self).clear()
+            own_vars(self).update(attributes)
+
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *(SOLVED if "_stream" in vars(self) else ())]
+        own = own_vars(self)
+        return list({*dir(type(self)), *own, *(SOLVED if "_stream" in own else ())})
 
     def __getstate__(self) -> dict[str, Any]:
         # Without a lock, no batch has been added to a stream that other threads can reach.
-        with _forks.postponed(), vars(self).get("_lock") or nullcontext():
+        with _forks.postponed(), own_vars(self).get("_lock") or nullcontext():
             state = super().__getstate__()
             if stream := state.get("_stream"):
                 state["_stream"] = {"rows": stream.rows.export(), "last": stream.last}
@@ -248,9 +308,14 @@ class IncrementalPCA(ProbabilisticPCA):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if plain := vars(self).get("_stream"):
+        if plain := own_vars(self).get("_stream"):
             self._stream = _Stream(_native.Accumulator.restore(plain["rows"]), plain["last"])
 
 
 def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:
     return {name: seen[name] for name in ("_column_labels", "feature_names_in_") if name in seen}
+
+
+def _check_columns(entries: dict[str, Any], stream: _Stream) -> None:
+    if (found := entries.get("n_features_in_")) != (p := stream.rows.shape[1]):
+        raise ValueError(f"the model has {found} features, but the rows that it has seen have {p}")

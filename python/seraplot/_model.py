@@ -4,8 +4,13 @@ from typing import Any, Required, TypedDict
 
 import numpy as np
 
-from . import _sklearn
+from . import _native, _sklearn
 from ._types import Array, Matrix
+
+FOR_EACH_COMPONENT = ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_")
+
+# They describe an estimator in this process, not its model.
+_TRANSIENT = ("_deleted", "_lock", "_stream", "_was_stored")
 
 
 class ExactMean(TypedDict):
@@ -49,6 +54,21 @@ def of_pca(fitted: dict[str, Any], whiten: bool) -> Model:
     if "n_samples_" in fitted:
         model["n_samples_"] = fitted["n_samples_"]
     return model
+
+
+def learned(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that belong to the model. Their names begin or end with an underscore."""
+    names = (name for name in attributes if name.startswith("_") or name.endswith("_"))
+    return {name: attributes[name] for name in names if name not in _TRANSIENT}
+
+
+def truncated(fitted: dict[str, Any], model: Model, k: int) -> dict[str, Any]:
+    """The attributes that change if only the first k components stay."""
+    names = (name for name in FOR_EACH_COMPONENT if fitted.get(name) is not None)
+    changed: dict[str, Any] = {name: np.array(fitted[name][:k]) for name in names}
+    if "noise_variance_" in fitted:
+        changed["noise_variance_"] = _native.noise_variance_beyond(model, k)
+    return changed | {"n_components_": k}
 
 
 def missing(name: str) -> Exception:

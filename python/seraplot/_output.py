@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _columns
 from ._loaded import is_instance
 from ._types import Array, Labels, Matrix
 
@@ -16,17 +17,49 @@ def check_container(container: str) -> None:
         raise ValueError(f"the output of transform must be one of {CONTAINERS}, not {container!r}")
 
 
-def as_frame(scores: Array, container: str, names: Array, X: Matrix) -> Any:
-    """The scores of `X` with named columns. A pandas frame keeps the index of `X`."""
+def library(container: str | None, result: Any) -> str | None:
+    """The library that is to hold `result`, or None if it stays as it is."""
+    if container is None or container == "default" or not isinstance(result, np.ndarray):
+        return None
     check_container(container)
+    return container
+
+
+def column_labels(fitted: dict[str, Any], container: str) -> Labels:
+    """The labels of the fitted columns. polars takes only text."""
+    columns = range(fitted["n_features_in_"])
+    if container == "polars" or "feature_names_in_" in fitted:
+        return [_columns.label(fitted, column) for column in columns]
+    return list(map(_columns._value, fitted.get("_column_labels") or ())) or list(columns)
+
+
+def as_frame(values: Array, container: str, names: Labels, X: Matrix) -> Any:
+    """A matrix with a row for each row of `X`."""
     if container == "polars":
         import polars
 
-        return polars.DataFrame(scores, schema=names.tolist(), orient="row")
+        return polars.DataFrame(values, schema=names, orient="row")
     import pandas  # type: ignore[import-untyped, unused-ignore]
 
-    index = X.index if is_instance(X, "pandas", "DataFrame") else None
-    return pandas.DataFrame(scores, index=index, columns=names, copy=False)
+    return pandas.DataFrame(values, index=_index(X), columns=pandas.Index(names), copy=False)
+
+
+def as_series(values: Array, container: str, name: str, X: Matrix) -> Any:
+    """A number for each row of `X`."""
+    if container == "polars":
+        import polars
+
+        return polars.Series(name, values)
+    import pandas  # type: ignore[import-untyped, unused-ignore]
+
+    return pandas.Series(values, index=_index(X), name=name, copy=False)
+
+
+def _index(X: Matrix) -> Any:
+    """The labels of the rows, if they have any."""
+    if is_instance(X, "pandas", "DataFrame") or is_instance(X, "pandas", "Series"):
+        return X.index
+    return X.indexes.get(X.dims[0]) if is_instance(X, "xarray", "DataArray") else None
 
 
 def labelled_like(X: Matrix, cells: Any, names: Labels | None) -> Any:

@@ -115,4 +115,6 @@ class ProbabilisticPCA(Decomposition):
 
     def _measure(self, X: Matrix, what: str) -> Any:
         fitted = self._fitted()
-        return self._map_rows(_native.measure, self._open_like(fitted, X), fitted, what)[:, 0]
+        values = self._map_rows(_native.measure, self._open_like(fitted, X), fitted, what)[:, 0]
+        container = self._container(values)
+        return _output.as_series(values, container, what, X) if container else values

@@ -1,6 +1,7 @@
 """Types shared by the package and the native module's stub."""
 
 from collections.abc import Callable
+from os import PathLike
 from typing import Any, NamedTuple, NotRequired, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ Matrix: TypeAlias = Any
 # Those of a frame's columns. pandas allows any type, not only str.
 Labels: TypeAlias = list[Any]
 Seed: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
+Path: TypeAlias = str | PathLike[str]
 Progress: TypeAlias = Callable[[str, int, float], None]
 
 

@@ -102,6 +102,7 @@ pub fn exception(error: Error) -> PyErr {
         }),
         Error::OutOfMemory(_) | Error::OutOfDeviceMemory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Runtime(_) | Error::Cancelled => PyRuntimeError::new_err(error.to_string()),
+        Error::Io(error) => error.into(),
         Error::Foreign(inner) => {
             inner.downcast().map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |ours| *ours)
         }

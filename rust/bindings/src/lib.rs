@@ -10,6 +10,7 @@ mod call;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod explain;
+mod export;
 mod fit;
 mod incremental;
 mod input;
@@ -35,6 +36,8 @@ mod _native {
     };
     #[pymodule_export]
     use super::explain::{contributions, variables};
+    #[pymodule_export]
+    use super::export::{fold_model, load_model, noise_variance_beyond, save_model};
     #[pymodule_export]
     use super::fit::{fit_pca, fit_truncated_svd, flip_signs, ridge, svd};
     #[pymodule_export]

@@ -34,6 +34,9 @@ pub enum Error {
     /// A library or a device is missing or has failed.
     #[error("{0}")]
     Runtime(String),
+    /// A file cannot be read or written.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
     /// Another thread of the same call failed, or the caller asked to stop.
     #[error("cancelled")]
     Cancelled,

@@ -94,7 +94,7 @@ impl<'a> Centred<'a> {
         let reading = stored.reading(reading);
         let mean = reading.centre().map(|centre| {
             let mean = centre.scaled(reading.scale.as_ref());
-            Ok(RankOne {
+            Result::<_>::Ok(RankOne {
                 ones: gpu.put_slice(&vec![1f64; n], Element::F64)?,
                 mean: gpu.put_slice(&mean.to_vec(), Element::F64)?,
             })

@@ -2,7 +2,9 @@
 
 mod batch;
 mod explain;
+mod file;
 mod fitted;
+mod folded;
 mod gaussian;
 mod incremental;
 mod limits;
@@ -12,10 +14,13 @@ mod rank;
 mod rotation;
 mod svd;
 mod truncated_svd;
+mod truncation;
 
 pub use batch::BatchPca;
 pub use explain::{Contribution, Variables};
+pub use file::{ModelFile, Tensor};
 pub use fitted::{ExactMean, Model};
+pub use folded::Folded;
 pub use incremental::{Accumulator, CheckedGram, Substitution, Summary};
 pub use limits::ControlLimits;
 pub use pca::{Pca, PcaParams};

@@ -117,7 +117,7 @@ fn substitutions_compose_and_invert_as_their_matrices_do() {
     let t = first.to_matrix().unwrap().dot(&second.to_matrix().unwrap());
     assert!(both.is_valid(4));
     assert_eq!(both.to_matrix().unwrap(), t);
-    assert_eq!(both.inverse(cx).unwrap().to_matrix().unwrap().dot(&t), Array2::eye(4));
+    assert_eq!(both.inverse(cx).unwrap().to_matrix().unwrap().dot(&t), Array2::<f64>::eye(4));
     let gram = t.dot(&t.t());
     assert_eq!(both.congruence(cx, gram.clone()).unwrap(), t.t().dot(&gram).dot(&t));
 }

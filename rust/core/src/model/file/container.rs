@@ -1,0 +1,94 @@
+//! The safetensors file itself: the length of its header, the header, and the bytes of the tensors.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use safetensors::SafeTensorError;
+use safetensors::tensor::Metadata;
+
+use super::Tensor;
+use super::layout::Shapes;
+use crate::base::{Error, Result, buffer, require};
+
+/// The only key of the metadata. With several, their order and so the file's bytes would vary between runs.
+const DOCUMENT_KEY: &str = "seraplot";
+
+/// The limit of the safetensors format.
+const LONGEST_HEADER: u64 = 100_000_000;
+
+/// A file whose header has been read, and agrees with its size.
+pub struct Reader {
+    file: File,
+    header: Metadata,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut file = File::open(path)?;
+        let mut start = Vec::new();
+        file.by_ref().take(size_of::<u64>() as u64).read_to_end(&mut start)?;
+        let size = file.metadata()?.len();
+        let Ok(header_size) = start.as_slice().try_into().map(u64::from_le_bytes) else {
+            return Err(Error::Invalid(format!("it is truncated: it has only {} bytes", start.len())));
+        };
+        require!(
+            header_size <= LONGEST_HEADER,
+            "it is not a safetensors file{}",
+            if start[0] == 0x80 { "; it may be a pickle, which is never run here" } else { "" }
+        );
+        let data_start = start.len() as u64 + header_size;
+        require!(data_start <= size, "it is truncated within its header, or is not a safetensors file");
+        let mut text = buffer::<u8>(header_size as usize)?;
+        file.read_exact(&mut text)?;
+        let header: Metadata = serde_json::from_slice(&text).map_err(|error| {
+            Error::Invalid(format!("it is not a safetensors file, or its header is damaged ({error})"))
+        })?;
+        let expected = data_start.saturating_add(header.data_len() as u64);
+        require!(size >= expected, "it is truncated: it has {size} of its {expected} bytes");
+        require!(size == expected, "it has {} bytes after its last tensor", size - expected);
+        Ok(Self { file, header })
+    }
+
+    pub fn document(&self) -> Result<&str> {
+        let document = self.header.metadata().as_ref().and_then(|metadata| metadata.get(DOCUMENT_KEY));
+        let foreign = || Error::Invalid("it is a safetensors file, but not a seraplot model".into());
+        document.map(String::as_str).ok_or_else(foreign)
+    }
+
+    pub fn shapes(&self) -> Shapes<'_> {
+        self.header.tensors().into_iter().map(|(name, info)| (name, info.shape.as_slice())).collect()
+    }
+
+    pub fn tensors(mut self) -> Result<BTreeMap<String, Tensor>> {
+        let mut tensors = BTreeMap::new();
+        for name in self.header.offset_keys() {
+            let info = self.header.info(&name).expect("the header listed this name");
+            let tensor = Tensor::read(&name, info, &mut self.file)?;
+            tensors.insert(name, tensor);
+        }
+        Ok(tensors)
+    }
+}
+
+/// The safetensors crate replaces a file atomically, but leaves it readable by its owner alone and perhaps not yet
+/// on the disk. So it writes a draft, which is flushed and given the permissions of an ordinary write first.
+pub fn write(path: &Path, document: String, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
+    // A link stays a link.
+    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let earlier = fs::metadata(&target).ok();
+    require!(earlier.as_ref().is_none_or(fs::Metadata::is_file), "{} is not a regular file", path.display());
+    let folder = target.parent().unwrap_or(&target);
+    let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_temp_path();
+    let permissions = earlier.map_or_else(|| fs::metadata(&draft), Ok)?.permissions();
+
+    let metadata = HashMap::from([(DOCUMENT_KEY.to_owned(), document)]);
+    safetensors::serialize_to_file(tensors, Some(metadata), &draft).map_err(|error| match error {
+        SafeTensorError::IoError(error) => Error::Io(error),
+        other => Error::Invalid(format!("the model does not fit in a safetensors file: {other}")),
+    })?;
+    File::options().write(true).open(&draft)?.sync_all()?;
+    fs::set_permissions(&draft, permissions)?;
+    Ok(draft.persist(&target).map_err(|failure| failure.error)?)
+}
