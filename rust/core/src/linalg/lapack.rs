@@ -16,8 +16,12 @@ use crate::base::{Error, Result, buffer, ensure_room};
 /// OpenBLAS maps a buffer of this many float64 values for each concurrent caller, and exits if it cannot.
 const BUFFER_VALUES: usize = 5 << 20;
 
-/// It has buffers for 128 such callers, and may crash beyond them. One pass takes half at most.
-pub const MAX_CALLERS: usize = 64;
+/// It has two buffers for each thread that it was built for, and may crash when callers need more. One pass
+/// takes half at most: 64, or 24 on Windows.
+pub const MAX_CALLERS: usize = match usize::from_str_radix(env!("OPENBLAS_MAX_THREADS"), 10) {
+    Ok(threads) => threads,
+    Err(_) => panic!("OpenBLAS's MAX_THREADS is not a number"),
+};
 
 /// Up to this order a problem takes less time than a check for that much memory is worth.
 const SMALL_ORDER: usize = 64;
