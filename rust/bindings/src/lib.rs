@@ -23,7 +23,8 @@ mod threads;
 
 use pyo3::prelude::*;
 
-#[pymodule]
+// Nothing has been tested without the GIL, so free-threaded Python turns it on at import.
+#[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
     use super::apply::{control_limits, measure, model_matrix, project};
