@@ -60,7 +60,8 @@ def _with_mask(values: Matrix, name: str) -> Array:
     if isinstance(values, np.ndarray):
         return values
     if is_instance(values, "torch", "Tensor"):
-        values = readable_tensor(values, name).numpy(force=True)
+        # It moves first, as Apple's GPUs cannot convert to float64.
+        values = readable_tensor(values.cpu(), name).numpy(force=True)
     elif is_instance(values, "cupy", "ndarray"):
         values = values.get()
     elif is_instance(values, "pyarrow", "ChunkedArray"):

@@ -73,7 +73,7 @@ def read_netcdf(X: Matrix) -> Data:
 
 
 def hdf5_guard(file: Any, rows: ReadRows) -> ReadRows:
-    if file.driver != "sec2":
+    if file.driver not in ("sec2", "windows"):  # the default driver has both names
         return rows
 
     def size() -> int:
