@@ -5,6 +5,8 @@ pub mod gemm;
 pub mod int16;
 pub mod jacobi;
 pub mod lanes;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 pub mod prefetch;
 pub mod simd;
 pub mod tile;

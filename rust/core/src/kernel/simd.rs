@@ -91,6 +91,25 @@ pub trait Real: NdFloat + Pod {
     unsafe fn store_first<S: Simd>(simd: S, to: *mut Self, count: usize, value: Self::Vector<S>);
 }
 
+macro_rules! conversions {
+    () => {
+        #[inline(always)]
+        fn of(value: f64) -> Self {
+            value as Self
+        }
+        #[inline(always)]
+        fn widen(self) -> f64 {
+            self.into()
+        }
+        #[inline(always)]
+        fn of_small(value: i32) -> Self {
+            value as Self
+        }
+    };
+}
+#[cfg(target_arch = "aarch64")]
+pub(super) use conversions;
+
 macro_rules! real {
     (
         $float:ty, $element:ident, $vector:ident, $splat:ident, $add:ident, $sub:ident, $fma:ident,
@@ -100,18 +119,8 @@ macro_rules! real {
             type Vector<S: Simd> = S::$vector;
             const ELEMENT: Element = Element::$element;
 
-            #[inline(always)]
-            fn of(value: f64) -> Self {
-                value as Self
-            }
-            #[inline(always)]
-            fn widen(self) -> f64 {
-                self.into()
-            }
-            #[inline(always)]
-            fn of_small(value: i32) -> Self {
-                value as Self
-            }
+            conversions!();
+
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: Self) -> S::$vector {
                 simd.$splat(value)
@@ -160,6 +169,7 @@ real!(
     mask_load_ptr_f32s,
     mask_store_ptr_f32s
 );
+#[cfg(not(target_arch = "aarch64"))]
 real!(
     f64,
     F64,
