@@ -6,7 +6,7 @@ use super::combinations::combinations;
 use super::extent::extent;
 use super::factor::factor;
 use super::fold::Folded;
-use super::gram::{AsFloats, AsInt16, Products, exact_gram, gram};
+use super::gram::{AsInt16, Products, exact_gram, for_bytes, gram};
 use super::load::{Loader, Source};
 use super::measure::Measure;
 use super::normal::{can_follow_rows, normal};
@@ -83,16 +83,13 @@ impl Dense<'_> {
         bytes: bool,
     ) -> Result<(Array1<f64>, Scatter)> {
         let source = Source::Dense(*self);
-        let products = match (order, bytes, Int16::on(cx.simd)) {
+        let products = match (order, bytes) {
             (Order::Diagonal, ..) => {
                 let [sums, squares] = in_precision!(cx, source, reading, a => column_sums(cx, a)?);
                 return Ok((sums, Scatter::Diagonal(squares)));
             }
-            (_, true, Some(int16)) => {
-                gram(cx, &Loader::new(cx, source, reading)?, &AsInt16 { int16, bytes, first_row: 0 })?
-            }
-            (_, true, None) => gram::<f32>(cx, &Loader::new(cx, source, reading)?, &AsFloats { bytes })?,
-            (_, false, _) => in_precision!(cx, source, reading, a => exact_gram(cx, a)?),
+            (_, true) => gram(cx, &Loader::new(cx, source, reading)?, &*for_bytes(cx.simd))?,
+            (_, false) => in_precision!(cx, source, reading, a => exact_gram(cx, a)?),
         };
         Ok((products.sums.row(note::SUM).to_owned(), Scatter::Full(products.matrix)))
     }

@@ -6,6 +6,8 @@ pub mod int16;
 pub mod jacobi;
 pub mod lanes;
 #[cfg(target_arch = "aarch64")]
+pub mod int8;
+#[cfg(target_arch = "aarch64")]
 mod neon;
 pub mod prefetch;
 pub mod simd;

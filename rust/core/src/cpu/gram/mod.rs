@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 
-pub use self::multiplier::{AsFloats, AsInt16};
+pub use self::multiplier::{AsFloats, AsInt16, for_bytes};
 use self::multiplier::{Multiplier, Operand};
 use self::panels::Panels;
 use super::load::Loader;

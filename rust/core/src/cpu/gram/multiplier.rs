@@ -1,10 +1,12 @@
-//! The arithmetic of a Gram pass: on the values as they are, or on values quantized to int16.
+//! The arithmetic of a Gram pass: on the values as they are, quantized to int16, or as bytes.
 
 use ndarray::ArrayViewMut2;
 
 use crate::base::{InstructionSet, Result};
 use crate::cpu::sums::sum_columns;
 use crate::kernel::gemm::{Update, gemm};
+#[cfg(target_arch = "aarch64")]
+use crate::kernel::int8::{self, Int8, Packed};
 use crate::kernel::int16::{self, Int16, Quantized, note};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::Real;
@@ -46,6 +48,18 @@ pub trait Multiplier<T>: Sync {
         b: &Operand<T>,
         ahead: &mut Prefetch,
     );
+}
+
+/// The fastest exact products of differences of bytes that this CPU has.
+pub fn for_bytes(set: InstructionSet) -> Box<dyn Multiplier<f32>> {
+    #[cfg(target_arch = "aarch64")]
+    if let Some(int8) = Int8::on(set) {
+        return Box::new(int8);
+    }
+    match Int16::on(set) {
+        Some(int16) => Box::new(AsInt16 { int16, bytes: true, first_row: 0 }),
+        None => Box::new(AsFloats { bytes: true }),
+    }
 }
 
 /// The values as they are.
@@ -129,5 +143,41 @@ impl Multiplier<f32> for AsInt16 {
         };
         // Each step of the kernel does two multiplications.
         self.int16.gemm(c, update, a, b, ahead.hurried(2));
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Multiplier<f32> for Int8 {
+    fn is_exact(&self) -> bool {
+        true
+    }
+
+    fn packing(&self) -> usize {
+        int8::PACKING
+    }
+
+    fn quantizes(&self) -> bool {
+        false
+    }
+
+    fn prepare(&self, _: InstructionSet, operand: &mut Operand<f32>, _: [usize; 2]) {
+        int8::pack(&mut operand.tile, &mut operand.notes);
+    }
+
+    fn multiply(
+        &self,
+        _: InstructionSet,
+        c: ArrayViewMut2<f32>,
+        update: Update,
+        a: &Operand<f32>,
+        b: &Operand<f32>,
+        ahead: &mut Prefetch,
+    ) {
+        let [rows, width] = b.tile.dim();
+        let depth = rows.div_ceil(int8::PACKING);
+        let transposed = a.tile.view().slice_move(ndarray::s![..depth, ..]).reversed_axes();
+        let a = Packed { cells: transposed, notes: &a.notes };
+        let b = Packed { cells: b.tile.block(0..depth, 0..width), notes: &b.notes };
+        self.gemm(c, update, a, b, ahead.hurried(int8::PACKING));
     }
 }
