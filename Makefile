@@ -7,12 +7,16 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 export VIRTUAL_ENV := $(VENV)
 
-.PHONY: test lint demo bench scaling sweep wheel release develop
+.PHONY: test test-platforms lint demo bench scaling sweep wheel release develop
 
 test: lint develop
 	cargo test --locked -p seraplot --all-features
 	$(BIN)/pytest -q
 	$(BIN)/python tests/cuda_standin/run.py
+
+# PLATFORMS_OPTIONS can hold --all-tests, --only=NAME and pytest's options.
+test-platforms: $(VENV)/ready
+	$(BIN)/python tools/platforms/check.py $(PLATFORMS_OPTIONS)
 
 lint: $(VENV)/ready
 	cargo fmt --check

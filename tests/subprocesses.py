@@ -9,7 +9,10 @@ from pathlib import Path
 
 import pytest
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+linux_only = pytest.mark.skipif(
+    sys.platform != "linux" or "UNDER_QEMU" in os.environ,
+    reason="needs Linux's /proc and limits, which under QEMU are the emulator's",
+)
 
 # Reached only by a hang.
 TIME_OUT_SECONDS = 120

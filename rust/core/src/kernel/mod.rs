@@ -3,10 +3,10 @@
 pub mod dots;
 pub mod gemm;
 pub mod int16;
-pub mod jacobi;
-pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 pub mod int8;
+pub mod jacobi;
+pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 pub mod prefetch;
