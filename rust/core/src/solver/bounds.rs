@@ -121,6 +121,11 @@ pub fn eigensolver_error(largest: f64) -> f64 {
     EIGENSOLVER_ROUNDINGS * f64::EPSILON * largest.abs()
 }
 
+/// The norm of the rounding of `Wᵀ G W` of this dimension, given the largest `‖w ∘ d‖²`. Each entry is two sums deep.
+pub fn projection_rounding(widest: f64, dimension: usize) -> f64 {
+    2.0 * WIGNER * (dimension as f64).sqrt() * f64::EPSILON * widest
+}
+
 /// How far rounding and quantization can move the eigenvalues of a Gram matrix.
 ///
 /// Its entries err in proportion to `dᵢ dⱼ`, so this is far below the textbook `eps λ₁` when no one column dominates.

@@ -81,7 +81,7 @@ impl Sparse<'_> {
         ensure_room(values_of(reading))?;
         rows.apply_in(cx, &Affine::product(reading.clone(), *axes), scores.view_mut())?;
         let residuals =
-            (form.outside != 0.0).then(|| rows.residuals(cx, reading, *axes, &scores)).transpose()?;
+            (form.outside != 0.0).then(|| rows.residuals(cx, form, &scores)).transpose()?;
         let gain = gain.clone().unwrap_or_else(|| Array1::ones(k));
         let finite =
             cx.for_parts(32.0 * (n * (k + 1)) as f64, out, (Axis(0), 1), no_scratch, |(), part, out| {
@@ -105,10 +105,8 @@ impl Sparse<'_> {
     fn residuals(
         &self,
         cx: &Context,
-        reading: &Reading,
-        axes: Dense,
-        scores: &Array2<f64>,
-    ) -> Result<Array1<f64>> {
+        form: &Quadratic, scores: &Array2<f64>) -> Result<Array1<f64>> {
+let Affine { ref reading, weights: axes, .. } = form.map;
         let [n, p] = self.dim();
         let features = Side::features(reading)?;
         let norms = Norms::new(&features);
@@ -133,7 +131,7 @@ impl Sparse<'_> {
             let rows = self.rebuilt(cx, [open.len(), p], |i| open[i], |j| j)?;
             let split = Split::new(cx, &rows, reading, axes, if is_last { p } else { heavy })?;
             open.iter()
-                .zip(split.residuals(cx, &rows, axes)?)
+                .zip(split.residuals(cx, &rows, axes, form.reprojects)?)
                 .for_each(|(&i, residual)| residuals[i] = residual);
             if is_last {
                 return Ok(residuals);
@@ -203,7 +201,7 @@ impl<'a> Split<'a> {
     }
 
     /// The squared residuals of some rows, or [`OPEN`].
-    fn residuals(&self, cx: &Context, rows: &Sparse, axes: Dense) -> Result<Array1<f64>> {
+    fn residuals(&self, cx: &Context, rows: &Sparse, axes: Dense, reprojects: bool) -> Result<Array1<f64>> {
         /// Cells of a tile of heavy columns.
         const TILE_CELLS: usize = 16 << 10;
         let [n, k, count] = [rows.dim()[0], axes.dim()[0], self.heavy.len()];
@@ -240,7 +238,10 @@ impl<'a> Split<'a> {
                     let light = norm - 2.0 * light_scores.row(i).dot(&scores) + spread.dot(&scores);
                     // A bound on ‖V_Lᵀ s‖ that no cancellation has lowered.
                     let reach = Zip::from(scores).and(&light_norms).fold(0.0, |sum, s, norm| sum + s.abs() * norm);
-                    *out = settled(cells.dot(&cells) + light, SUM_ROUNDING * (norm + norms.of_mean + reach * reach));
+                    // The part of the residual r along the axes is `V r = V_H r_H + V_L a_L - V_L V_Lᵀ s`.
+                    let along = || (cells.dot(&self.forward.view()) + light_scores.row(i) - spread).pow2().sum();
+                    let heavy = cells.dot(&cells) - if reprojects { along() } else { 0.0 };
+                    *out = settled(heavy + light, SUM_ROUNDING * (norm + norms.of_mean + reach * reach));
                 }
                 cx.report(Event::Busy)?;
             }

@@ -11,12 +11,12 @@ use super::{Covariance, leak};
 use crate::base::Result;
 use crate::linalg::{Backend, Cpu, Eigen, Keep, copy, cross_product, decouple, matmul, project_out};
 use crate::solver::Solver;
-use crate::solver::bounds::{eigensolver_error, weighted_squares};
+use crate::solver::bounds::{eigensolver_error, projection_rounding, weighted_squares};
 use crate::solver::problem::{Outcome, Problem, Solution};
 use crate::solver::route::{Doubt, Verdict};
 
-/// A layer ends at this share of its largest eigenvalue, where the eigensolver errs by a fourteenth of the promise.
-const LAYER: f64 = 1e-6;
+/// A layer ends where the errors of its own eigenproblem reach this share of the promise.
+const LAYER_SHARE: f64 = 0.1;
 /// Each Newton step gains ten digits or more, so this many span any two columns that float64 can square.
 const NEWTON_STEPS: usize = 8;
 
@@ -27,19 +27,18 @@ impl Covariance<'_> {
         let rank = problem.most_rank().min(pairs.values.len());
         let mut errors = Array1::zeros(pairs.values.len());
         let mut sound = 0;
+let mut projection_error = 0.0;
         loop {
-            let top = pairs.values[sound];
+            let layer_error = eigensolver_error(pairs.values[sound]) + projection_error;
             let weighted = weighted_squares(pairs.vectors.slice(s![.., sound..]), &self.error.squares);
-            errors
-                .slice_mut(s![sound..])
-                .assign(&weighted.mapv(|square| self.error.rounding_along(square) + eigensolver_error(top)));
-            let layer_end = (sound..rank).find(|&i| pairs.values[i] < LAYER * top).unwrap_or(rank);
+            errors.slice_mut(s![sound..]).assign(&weighted.mapv(|square| self.error.rounding_along(square) + layer_error));
+            let layer_end = (sound..rank).find(|&i| LAYER_SHARE * promise * pairs.values[i] < layer_error).unwrap_or(rank);
             let start = sound;
             sound = (start..layer_end).find(|&i| errors[i] > promise * pairs.values[i]).unwrap_or(layer_end);
             if sound == start || sound < layer_end || sound == rank {
                 break;
             }
-            self.solve_rest(problem, &mut pairs, sound)?;
+            projection_error = self.solve_rest(problem, &mut pairs, sound)?;
         }
         pairs.values.slice_mut(s![rank..]).fill(0.0);
 
@@ -58,7 +57,8 @@ impl Covariance<'_> {
     }
 
     /// Decouples the vectors from `first` on from those before, and solves the Gram matrix within their span.
-    fn solve_rest<B: Backend>(&self, problem: &Problem<B>, pairs: &mut Eigen, first: usize) -> Result<()> {
+    /// Returns the rounding of `Wᵀ G W`, which is relative to the vectors as they were mixed before.
+    fn solve_rest<B: Backend>(&self, problem: &Problem<B>, pairs: &mut Eigen, first: usize) -> Result<f64> {
         let cx = problem.cx;
         let mut done = copy(pairs.vectors.slice(s![.., ..first]))?;
         let mut rest = copy(pairs.vectors.slice(s![.., first..]))?;
@@ -82,6 +82,7 @@ impl Covariance<'_> {
         pairs.values.slice_mut(s![first..]).assign(&inner.values);
         pairs.vectors.slice_mut(s![.., ..first]).assign(&done);
         pairs.vectors.slice_mut(s![.., first..]).assign(&matmul(cx, rest.view(), inner.vectors.view())?);
-        Ok(())
+let widest = weighted_squares(rest.view(), &self.error.squares).fold(0.0, |widest, &square| square.max(widest));
+Ok(projection_rounding(widest, rest.ncols()))
     }
 }
