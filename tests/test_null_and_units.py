@@ -148,6 +148,14 @@ def test_a_null_direction_does_not_take_the_place_of_a_real_one(how):
     assert_allclose(FITS[how](None, X).explained_variance_, [*np.delete(expected, 2), 0], rtol=1e-4)
 
 
+@pytest.mark.parametrize("n", [30, 200])
+def test_a_small_column_is_kept_beside_huge_ones_that_depend_on_each_other(n):
+    for seed in range(40):
+        x, y = gaussian(seed, 2, n)
+        X = np.c_[1e9 * x, 3e9 * x, y].astype(np.float32)
+        assert_allclose(sp.PCA(None).fit(X).explained_variance_, [*exact_variances(X)[[0, 2]], 0], rtol=1e-4)
+
+
 def singular_tables():
     falling = gaussian(0, 400, 30) * np.logspace(0, -3, 30)
     yield "zero columns", np.c_[falling, np.zeros((400, 3))]

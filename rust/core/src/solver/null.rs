@@ -7,6 +7,8 @@
 //!   cannot do better; or
 //! - it is a dependence among columns that holds to the rounding of the stored values: both `s ≤ 2 eps ‖v ∘ r‖`
 //!   and `s ≤ 0.01 ‖v ∘ d‖`. The second test keeps a column that is merely stored coarsely.
+//!
+//! In both cases the cancellation must show in the columns that carry most of v.
 
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
@@ -101,7 +103,20 @@ impl NullRule {
         let on_constants = Zip::from(&weights)
             .and(&self.squares)
             .fold(0.0, |sum, weight, &square| sum + if square == 0.0 { *weight } else { 0.0 });
-        on_constants > 0.5 || self.explains(value, &weights, 1.0)
+        on_constants > 0.5
+            || (self.explains(value, &weights, 1.0) && self.main_columns_cancel(value, &weights))
+    }
+
+    /// Whether the columns that carry an axis cancel in it. A small real column correlates by chance with the
+    /// rounding of a dependence among huge ones, and their tiny share of its axis must not pass for the whole.
+    fn main_columns_cancel(&self, value: f64, weights: &Array1<f64>) -> bool {
+        /// Main columns have at least this share of the largest squared weight.
+        const MAIN: f64 = 0.01;
+        let varying = || weights.iter().zip(&self.squares).filter(|(_, square)| **square > 0.0);
+        let least = MAIN * varying().fold(0.0, |largest, (&weight, _)| weight.max(largest));
+        let main: f64 =
+            varying().filter(|(weight, _)| **weight >= least).map(|(weight, square)| weight * square).sum();
+        value <= CANCELLATION.powi(2) * main
     }
 
     /// Whether all directions outside the axes can be null, given the sum of their eigenvalues.

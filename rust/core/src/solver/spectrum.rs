@@ -87,7 +87,7 @@ fn row_major(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {
     if matrix.is_standard_layout() {
         return Ok(matrix);
     }
-    let mut copy = zeros(matrix.nrows(), matrix.ncols())?;
+    let mut copy = cx.zeros(matrix.nrows(), matrix.ncols())?;
     let strips = matrix.axis_chunks_iter(Axis(1), STRIP).zip(copy.axis_chunks_iter_mut(Axis(1), STRIP));
     cx.map(cx.threads_for(100.0 * matrix.len() as f64), strips, |(strip, mut copy)| {
         copy.rows_mut().into_iter().zip(strip.rows()).for_each(|(mut copy, row)| copy.assign(&row));

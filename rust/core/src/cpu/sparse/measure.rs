@@ -80,8 +80,7 @@ impl Sparse<'_> {
         let mut scores = cx.zeros::<f64>(n, k)?;
         ensure_room(values_of(reading))?;
         rows.apply_in(cx, &Affine::product(reading.clone(), *axes), scores.view_mut())?;
-        let residuals =
-            (form.outside != 0.0).then(|| rows.residuals(cx, form, &scores)).transpose()?;
+        let residuals = (form.outside != 0.0).then(|| rows.residuals(cx, form, &scores)).transpose()?;
         let gain = gain.clone().unwrap_or_else(|| Array1::ones(k));
         let finite =
             cx.for_parts(32.0 * (n * (k + 1)) as f64, out, (Axis(0), 1), no_scratch, |(), part, out| {
@@ -102,11 +101,8 @@ impl Sparse<'_> {
     }
 
     /// The squared residual of each row of a canonical CSR matrix.
-    fn residuals(
-        &self,
-        cx: &Context,
-        form: &Quadratic, scores: &Array2<f64>) -> Result<Array1<f64>> {
-let Affine { ref reading, weights: axes, .. } = form.map;
+    fn residuals(&self, cx: &Context, form: &Quadratic, scores: &Array2<f64>) -> Result<Array1<f64>> {
+        let Affine { ref reading, weights: axes, .. } = form.map;
         let [n, p] = self.dim();
         let features = Side::features(reading)?;
         let norms = Norms::new(&features);

@@ -27,12 +27,16 @@ impl Covariance<'_> {
         let rank = problem.most_rank().min(pairs.values.len());
         let mut errors = Array1::zeros(pairs.values.len());
         let mut sound = 0;
-let mut projection_error = 0.0;
+        let mut projection_error = 0.0;
         loop {
             let layer_error = eigensolver_error(pairs.values[sound]) + projection_error;
             let weighted = weighted_squares(pairs.vectors.slice(s![.., sound..]), &self.error.squares);
-            errors.slice_mut(s![sound..]).assign(&weighted.mapv(|square| self.error.rounding_along(square) + layer_error));
-            let layer_end = (sound..rank).find(|&i| LAYER_SHARE * promise * pairs.values[i] < layer_error).unwrap_or(rank);
+            errors
+                .slice_mut(s![sound..])
+                .assign(&weighted.mapv(|square| self.error.rounding_along(square) + layer_error));
+            let layer_end = (sound..rank)
+                .find(|&i| LAYER_SHARE * promise * pairs.values[i] < layer_error)
+                .unwrap_or(rank);
             let start = sound;
             sound = (start..layer_end).find(|&i| errors[i] > promise * pairs.values[i]).unwrap_or(layer_end);
             if sound == start || sound < layer_end || sound == rank {
@@ -82,7 +86,8 @@ let mut projection_error = 0.0;
         pairs.values.slice_mut(s![first..]).assign(&inner.values);
         pairs.vectors.slice_mut(s![.., ..first]).assign(&done);
         pairs.vectors.slice_mut(s![.., first..]).assign(&matmul(cx, rest.view(), inner.vectors.view())?);
-let widest = weighted_squares(rest.view(), &self.error.squares).fold(0.0, |widest, &square| square.max(widest));
-Ok(projection_rounding(widest, rest.ncols()))
+        let widest = weighted_squares(rest.view(), &self.error.squares)
+            .fold(0.0, |widest, &square| square.max(widest));
+        Ok(projection_rounding(widest, rest.ncols()))
     }
 }
