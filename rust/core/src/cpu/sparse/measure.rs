@@ -237,7 +237,7 @@ impl<'a> Split<'a> {
                     // The part of the residual r along the axes is `V r = V_H r_H + V_L a_L - V_L V_Lᵀ s`.
                     let along = || (cells.dot(&self.forward.view()) + light_scores.row(i) - spread).pow2().sum();
                     let heavy = cells.dot(&cells) - if reprojects { along() } else { 0.0 };
-                    *out = settled(heavy + light, SUM_ROUNDING * (norm + norms.of_mean + reach * reach));
+                    *out = settled((heavy + light).max(0.0), SUM_ROUNDING * (norm + norms.of_mean + reach * reach));
                 }
                 cx.report(Event::Busy)?;
             }
