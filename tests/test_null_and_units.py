@@ -153,11 +153,7 @@ def test_a_small_column_is_kept_beside_huge_ones_that_depend_on_each_other(n):
     for seed in range(40):
         x, y = gaussian(seed, 2, n)
         X = np.c_[1e9 * x, 3e9 * x, y].astype(np.float32)
-        model = sp.PCA(None).fit(X)
-        # The float32 means of the huge columns err by as much as their rounding, which the report allows for.
-        assert_allclose(
-            model.explained_variance_, [*exact_variances(X)[[0, 2]], 0], min(model.report_.error, 0.05)
-        )
+        assert_allclose(sp.PCA(None).fit(X).explained_variance_, [*exact_variances(X)[[0, 2]], 0], rtol=1e-4)
 
 
 def singular_tables():

@@ -6,7 +6,7 @@
 
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
-use super::{Spectrum, Survey};
+use super::Survey;
 use crate::base::Precision;
 use crate::pass::{Facts, Noise};
 
@@ -93,22 +93,6 @@ pub fn energy_error(survey: &Survey, facts: &Facts) -> f64 {
 /// The rounding of a sum of Ritz values, from products that leave in a mean of this size.
 pub fn ritz_sum_error(epsilon: f64, energy: f64, mean_size: f64) -> f64 {
     SUM_ROUNDINGS * epsilon * (energy + mean_size * energy.sqrt())
-}
-
-/// The relative error that the rounding Δ of the survey's mean adds to an eigenvalue: `n (vᵀΔ)² / λ`, where
-/// `√n Δ` is at most `eps d`. It only shows where a float32 axis is nearly null.
-pub fn centring_error(survey: &Survey, spectrum: &Spectrum) -> f64 {
-    let real = spectrum.rank();
-    if !survey.goal.centre || survey.reading.precision == Precision::Double || real == 0 {
-        return 0.0;
-    }
-    let share = Precision::Single.epsilon().powi(2);
-    let for_any_axis = share * survey.energy() / spectrum.singular[real - 1].powi(2);
-    if for_any_axis <= Precision::Single.epsilon() {
-        return for_any_axis;
-    }
-    let weighted = weighted_squares(spectrum.axes.t(), survey.null.column_squares());
-    (0..real).map(|i| share * weighted[i] / spectrum.singular[i].powi(2)).fold(0.0, f64::max)
 }
 
 /// The relative error that a variance gets outside the solver: from the columns' divisors, and from being stored.

@@ -5,7 +5,7 @@ use super::finish::{Finished, finish};
 use super::plan::Plan;
 use super::problem::{Data, Problem, Solution};
 use super::report::{Log, Report};
-use super::route::{self, Arithmetic, Step, Verdict};
+use super::route::{self, Arithmetic, Products, Step, Verdict};
 use super::{Goal, Options, Solver, Spectrum, Survey, Want, full, krylov, pilot, randomized};
 use crate::base::{Context, Precision, Result};
 use crate::linalg::Backend;
@@ -94,8 +94,9 @@ fn take_survey<B: Backend>(cx: &Context, op: Data<B>, goal: Goal, plan: &Plan, l
             Order::Full,
             log,
         ),
-        _ => {
+        step => {
             log.step("survey");
+            let reading = if step == Step::Qr { reading.in_double() } else { reading };
             Survey::take(cx, op, goal, reading, Order::Diagonal, log)
         }
     }
@@ -107,6 +108,9 @@ fn solve<B: Backend>(problem: &mut Problem<B>) -> Result<Solution> {
     let mut covariance = None;
     loop {
         let step = route::next(&problem.plan, &history);
+        if matches!(step, Step::Refinement | Step::Qr | Step::Krylov(Products::Widened)) {
+            problem.centre_in_float64()?;
+        }
         problem.log.step(step.name(&problem.plan));
         let outcome = match (step, &mut covariance) {
             (Step::Gram(arithmetic), slot) => {

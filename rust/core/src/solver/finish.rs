@@ -136,7 +136,5 @@ fn relative_error<B: Backend>(
     }
     let real = &spectrum.order[..spectrum.rank()];
     let worst = real.iter().map(|&i| errors[i] / values[i]).fold(0.0, f64::max);
-    worst
-        + bounds::centring_error(problem.survey, spectrum)
-        + bounds::model_error(problem.survey, &problem.facts)
+    worst + bounds::model_error(problem.survey, &problem.facts)
 }

@@ -8,7 +8,7 @@ use super::route::Verdict;
 use super::{Options, Solver, Survey, Want};
 use crate::base::{Context, Precision, Result};
 use crate::linalg::{Backend, Eigen, Keep, squared_svd};
-use crate::pass::{Facts, Operator, Reading};
+use crate::pass::{Centring, Facts, Operator, Order, Reading};
 
 /// The data, of any kind, whose vectors live on the backend B.
 pub type Data<'a, B> = &'a dyn Operator<Backend = B>;
@@ -63,6 +63,21 @@ impl<'a, B: Backend> Problem<'a, B> {
     /// The data, for what takes no pass.
     pub fn data(&self) -> Data<'a, B> {
         self.op
+    }
+
+    /// Takes the means again if a float32 pass made them. Their rounding is a direction of its own, as large as that
+    /// of the stored values, which float64 products would resolve. The means of wide data are always float64.
+    pub fn centre_in_float64(&mut self) -> Result<()> {
+        if self.reading.precision == Precision::Single
+            && self.survey.goal.centre
+            && self.facts.shape[0] >= self.facts.shape[1]
+        {
+            self.log.step("survey");
+            self.reading.precision = Precision::Double;
+            let moments = self.pass().moments(self.cx, &self.reading, Order::Diagonal)?;
+            self.reading.centring = Centring::Explicit(moments.centre);
+        }
+        Ok(())
     }
 
     /// The most eigenvalues that can be above zero. Constant columns, and the last direction of n centred rows,
