@@ -8,7 +8,7 @@ use super::route::Verdict;
 use super::{Options, Solver, Survey, Want};
 use crate::base::{Context, Precision, Result};
 use crate::linalg::{Backend, Eigen, Keep, squared_svd};
-use crate::pass::{Centring, Facts, Operator, Order, Reading};
+use crate::pass::{self, Centring, Facts, Operator, Reading};
 
 /// The data, of any kind, whose vectors live on the backend B.
 pub type Data<'a, B> = &'a dyn Operator<Backend = B>;
@@ -74,7 +74,7 @@ impl<'a, B: Backend> Problem<'a, B> {
         {
             self.log.step("survey");
             self.reading.precision = Precision::Double;
-            let moments = self.pass().moments(self.cx, &self.reading, Order::Diagonal)?;
+            let moments = self.pass().moments(self.cx, &self.reading, pass::Order::Diagonal)?;
             self.reading.centring = Centring::Explicit(moments.centre);
         }
         Ok(())
