@@ -1,4 +1,4 @@
-"""Time stacks against NumPy's batched eigh, and varimax against xeofs.
+"""Time and score the rules for k. Time stacks against NumPy's batched eigh, and varimax against xeofs.
 
 python benches/analysis.py
 """
@@ -16,6 +16,7 @@ import seraplot as sp
 BUDGET_SECONDS = 0.5
 STACK_TARGET = 8
 ROTATION_TARGET = 5
+CHOICE_SECONDS = 0.03
 
 
 def stacks(rng):
@@ -65,7 +66,30 @@ def race(name, ours, peer, theirs, target):
     print_row(name, milliseconds(our_time), peer, milliseconds(their_time), f"{ratio:.1f}x", verdict)
 
 
+def planted(seed, n, p, is_noise_equal=True):
+    """Five factors, and noise whose deviation is 1 or runs from 0.5 to 1.5 across the columns."""
+    rng = np.random.default_rng(seed)
+    signal = rng.standard_normal((n, 5)) @ rng.standard_normal((5, p))
+    return signal + (1 if is_noise_equal else np.linspace(0.5, 1.5, p)) * rng.standard_normal((n, p))
+
+
+def choosing_k():
+    print_header("Rule, 2,000 x 50", "ms", "Target")
+    for rule in ("parallel", "cv"):
+        seconds = best_time(partial(sp.PCA(rule, scale=True).fit, planted(0, 2000, 50)), BUDGET_SECONDS)
+        verdict = "met" if seconds < CHOICE_SECONDS else "MISSED"
+        print_row(f'`"{rule}"`', milliseconds(seconds), f"{1e3 * CHOICE_SECONDS:g} ms {verdict}")
+    print_header("Shape", "Noise", '`"parallel"`', '`"cv"`', '`"mle"`')
+    for n, p in ((400, 40), (2000, 50), (60, 300)):
+        for noise in ("equal", "equal, then scaled", "unequal", "unequal, then scaled"):
+            tables = [planted(seed, n, p, noise.startswith("equal")) for seed in range(20)]
+            models = [sp.PCA(rule, scale=noise.endswith("scaled")) for rule in ("parallel", "cv", "mle")]
+            hits = [sum(model.fit(X).n_components_ == 5 for X in tables) for model in models[: 2 + (n >= p)]]
+            print_row(f"{n:,} × {p}", noise, *hits, *[""] * (n < p))
+
+
 def main():
+    choosing_k()
     rng = np.random.default_rng(0)
     print_header("Call", "seraplot, ms", "Peer", "Peer, ms", "Ratio", "Target")
     for name, X, has_target in stacks(rng):

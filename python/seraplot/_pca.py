@@ -6,6 +6,7 @@ from . import _native
 from ._data import Data
 from ._probabilistic import ProbabilisticPCA
 from ._random import seed_of
+from ._rank_curve import RankCurve
 from ._types import Call, Seed, Settings
 from ._warnings import warn_of_overflow
 
@@ -15,9 +16,11 @@ class PCA(ProbabilisticPCA):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
+    n_components : int, float, "cv", "parallel", "mle" or None
         How many components to keep: a number up to min(n, p); a fraction in (0, 1), for the fewest that
-        explain more than that share of the variance; "mle" for Minka's rule; None for all.
+        explain more than that share of the variance; None for all. "cv" keeps those that predict new rows,
+        and "parallel" those that stand out from permuted columns. "mle" is Minka's rule, for columns with
+        equal noise.
     whiten : bool
         Divide each score by the square root of its variance.
     svd_solver : {"auto", "covariance", "full", "krylov", "randomized"}
@@ -45,6 +48,7 @@ class PCA(ProbabilisticPCA):
     singular_values_, explained_variance_, explained_variance_ratio_ : (k,)
     mean_, scale_ : (p,)
     noise_variance_ : the discarded variance over p - k
+    rank_curve_ : the evidence behind "cv" or "parallel"
     n_components_, n_samples_, n_features_in_, feature_names_in_, solver_
 
     Examples
@@ -85,6 +89,15 @@ class PCA(ProbabilisticPCA):
         self.n_jobs = n_jobs
         self.copy = copy
         self.verbose = verbose
+
+    @property
+    def rank_curve_(self) -> RankCurve:
+        """The evidence behind the choice of `n_components="cv"` or `"parallel"`."""
+        fitted = self._fitted()
+        stored = fitted.get("_rank_curve")
+        if stored is None or stored["rank"] != len(fitted["components_"]):
+            raise AttributeError("this model has no rank_curve_: neither 'cv' nor 'parallel' chose its rank")
+        return RankCurve(**stored)
 
     def _solve(self, data: Data, call: Call) -> dict[str, Any]:
         settings: Settings = {

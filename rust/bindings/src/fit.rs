@@ -12,6 +12,7 @@ use crate::call::Call;
 use crate::input::{Held, Job};
 use crate::model::exact_mean_attribute;
 use crate::params::{Settings, count, flag, rank};
+use crate::resampling;
 
 const SINGULAR: &str = "the singular values of X";
 
@@ -92,10 +93,21 @@ pub fn fit_pca<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     // Only `project` uses it, but an error there would come after the whole fit.
     flag("whiten", whiten)?;
-    let params =
-        PcaParams { rank: rank(n_components)?, scale: flag("scale", scale)?, options: settings.options()? };
-    let (pca, precision) = run(n_components.py(), &x, &call, params)?;
-    pca_attributes(n_components.py(), pca, precision)
+    let py = n_components.py();
+    let mut params =
+        PcaParams { rank: Rank::All, scale: flag("scale", scale)?, options: settings.options()? };
+    let mut evidence = None;
+    if let Some(rule) = resampling::rule(n_components) {
+        let curve = resampling::choose(py, &x, rule, &params, &call)?;
+        params.rank = Rank::Count(curve.rank);
+        evidence = Some(resampling::curve_attribute(py, rule, curve)?);
+    } else {
+        params.rank = rank(n_components)?;
+    }
+    let (pca, precision) = run(py, &x, &call, params)?;
+    let fitted = pca_attributes(py, pca, precision)?;
+    fitted.set_item(intern!(py, "_rank_curve"), evidence)?;
+    Ok(fitted)
 }
 
 struct FitTruncatedSvd(Rank, Options);

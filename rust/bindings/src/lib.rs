@@ -17,6 +17,7 @@ mod input;
 mod model;
 mod params;
 mod passes;
+mod resampling;
 mod rotation;
 mod stream_state;
 mod threads;

@@ -4,7 +4,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyString};
-use seraplot::{Options, Rank, Solver};
+use seraplot::{Options, Rank, Resampling, Solver};
 
 fn wrong_type(name: &str, value: &Bound<PyAny>, wanted: &str) -> PyErr {
     PyTypeError::new_err(format!("{name} must be {wanted}, not {value:?}"))
@@ -34,9 +34,13 @@ fn text<'a>(value: &'a Bound<PyAny>) -> Option<&'a str> {
 
 pub fn rank(value: &Bound<PyAny>) -> PyResult<Rank> {
     const NAME: &str = "n_components";
-    const FORMS: &str = "an integer, a fraction, None or 'mle'";
+    const FORMS: &str = "an integer, a fraction, None, 'mle', 'cv' or 'parallel'";
     match text(value) {
         Some("mle") => Ok(Rank::Mle),
+        Some(name) if Resampling::named(name).is_some() => Err(PyValueError::new_err(format!(
+            "{NAME}='{name}' is for PCA only, not for IncrementalPCA or TruncatedSVD. Let PCA choose the number, \
+             on all rows or a sample, and pass that"
+        ))),
         Some(_) => Err(PyValueError::new_err(format!("{NAME} must be {FORMS}, not {value:?}"))),
         None if value.is_none() => Ok(Rank::All),
         None if value.hasattr(pyo3::intern!(value.py(), "__index__"))? => count(NAME, value).map(Rank::Count),

@@ -2,6 +2,7 @@
 
 use ndarray::Array2;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
@@ -23,6 +24,16 @@ impl Random {
     /// Uniform values, which are quicker to draw and do as well where any direction serves.
     pub fn block(&mut self, rows: usize, columns: usize) -> Result<Array2<f64>> {
         self.filled(rows, columns, |random| random.random::<f64>() - 0.5)
+    }
+
+    /// The seed of another source.
+    pub fn seed(&mut self) -> u64 {
+        self.0.random()
+    }
+
+    /// Puts the items in a uniformly random order.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        items.shuffle(&mut self.0);
     }
 
     fn filled(
