@@ -67,7 +67,7 @@ def test_plots():
     matplotlib.use("agg")
     pyplot.close(run("plots")["figure"])
     with Image.open("plots.png") as picture:
-        assert picture.size == (1200, 750)
+        assert picture.size == (1200, 1200)
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cargo"), reason="needs Linux and cargo")

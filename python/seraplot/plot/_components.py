@@ -1,0 +1,44 @@
+"""The components of a model, or the factors of a rotation, as the plots name and read them."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from .. import _columns
+from .._decomposition import Decomposition
+from .._model import for_each_component
+from .._probabilistic import ProbabilisticPCA
+from .._rotation import PREFIX, Rotation
+from .._types import Array
+
+Fitted: TypeAlias = Decomposition | Rotation
+
+
+def shares_of(model: Fitted) -> Array:
+    if isinstance(model, Rotation):
+        return np.asarray(model.explained_variance_ratio_)
+    return for_each_component(model._fitted(), "explained_variance_ratio_")
+
+
+def title(model: Fitted, component: int) -> str:
+    shares = shares_of(model)
+    if not 0 <= component < len(shares):
+        raise ValueError(f"there is no component {component}: the model has {len(shares)}, counted from 0")
+    prefix = PREFIX if isinstance(model, Rotation) else model._component_prefix
+    return f"{prefix}{component + 1} ({shares[component]:.1%})"
+
+
+def weights(model: Fitted) -> tuple[Array, str]:
+    """How much each feature counts in each component, of shape (p, k), and what that is called."""
+    if isinstance(model, ProbabilisticPCA | Rotation):
+        return model.loadings_, "loading"
+    return model._fitted()["components_"].T, "weight"
+
+
+def feature_names(model: Fitted) -> list[str]:
+    return list(model.feature_names_ if isinstance(model, Rotation) else _columns.all_labels(model._fitted()))
+
+
+def require_pca(model: object, plot: str) -> None:
+    if not isinstance(model, ProbabilisticPCA):
+        raise TypeError(f"{plot} needs a PCA or an IncrementalPCA, not a {type(model).__name__}")
