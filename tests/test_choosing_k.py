@@ -152,10 +152,13 @@ def test_the_seed_alone_decides_the_bits(rule, shape, dtype):
 
 
 @both_rules
-def test_the_curve_belongs_to_its_fit(rule):
+def test_the_curve_belongs_to_its_fit(rule, tmp_path):
     pca = sp.PCA(rule, scale=True).fit(WINE)
     assert pca.rank_curve_.rule == rule
     assert_same_curve(pickle.loads(pickle.dumps(pca)).rank_curve_, pca.rank_curve_)
+    pca.save(tmp_path / "model")
+    assert_same_curve(sp.load(tmp_path / "model").rank_curve_, pca.rank_curve_)
+    assert not hasattr(pca.truncate(2), "rank_curve_")
     assert not hasattr(pca.set_params(n_components=pca.n_components_).fit(WINE), "rank_curve_")
 
 

@@ -136,6 +136,13 @@ def _check_records(tree: dict[str, Any]) -> None:
             pass
         case _:
             raise ValueError("its report_ is damaged")
+    match tree.get("_rank_curve"):
+        case None:
+            pass
+        case {"rule": str(), "rank": int(), "shares": np.ndarray(), "errors": _, "thresholds": np.ndarray()}:
+            pass
+        case _:
+            raise ValueError("its rank_curve_ is damaged")
     match tree.get("_sklearn_output_config"):
         case None:
             pass
