@@ -42,15 +42,28 @@ def squared_singular_values(X, k, centred):
     return np.linalg.eigvalsh(gram)[::-1][:k]
 
 
-def reference_spectrum(source, X, k, centred):
-    path = CACHE / f"{source.key}.{'centred' if centred else 'raw'}-top-{k}.npy"
+def reference_spectrum(workload, X):
+    """The squared singular values that the workload asks for. X is already scaled, if it is to be."""
+    by_share = isinstance(workload.k, float)
+    k = min(X.shape) if by_share or workload.k is None else workload.k
+    kind = "scaled" if workload.scale else "centred" if workload.centred else "raw"
+    path = CACHE / f"{workload.source.key}.{kind}-top-{k}.npy"
     if not path.exists():
-        np.save(path, squared_singular_values(X, k, centred))
-    return np.load(path)
+        np.save(path, squared_singular_values(X, k, workload.centred))
+    values = np.load(path)
+    return values[: np.searchsorted(np.cumsum(values), workload.k * values.sum()) + 1] if by_share else values
+
+
+def decomposed(workload):
+    """The matrix whose axes the workload asks for, before centring."""
+    X = workload.source.load()
+    return X / X.std(axis=0, dtype=np.float64) if workload.scale else X
 
 
 def axis_error(X, axes, reference, centred):
     """`axes` is (k, p), strongest first; `reference` holds the k true squared singular values."""
+    # A loose answer may reach a share of the variance one axis early or late.
+    axes, reference = axes[: len(reference)], reference[: len(axes)]
     real = reference > NULL_SHARE * reference[0]
     V = np.asarray(axes, np.float64)[real].T
     V /= np.linalg.norm(V, axis=0)

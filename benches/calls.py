@@ -7,11 +7,13 @@ import importlib
 import json
 import subprocess
 import sys
+from functools import partial
 
+import numpy as np
 from measure import best_time
 from report import against, milliseconds, print_header, print_row
 from workers import fair_environment
-from workloads import synthetic
+from workloads import BIGRAMS, synthetic
 
 BUDGET_SECONDS = 1.0
 FIRST_FIT = "import numpy; from {} import PCA; PCA(5).fit(numpy.random.rand(400, 20))"
@@ -22,15 +24,22 @@ TARGETS = {
     "`score_samples`, all rows": 4,
     "`fit` to 90% of the variance, 768 x 50,000": 10,
     "start Python, import, fit 400 x 20": 4,
+    "`TruncatedSVD.transform`, all rows of float32 TF-IDF, k = 100": 2,
+    "thin SVD, 1,500 x 1,000 float64, against NumPy": 2,
 }
 
 
 def time_calls(module):
     """Seconds for each entry of TARGETS."""
-    PCA = importlib.import_module(module).PCA
+    library = importlib.import_module(module)
+    PCA = library.PCA
     X, wide = synthetic(50_000, 768, "float32").load(), synthetic(768, 50_000, "float32").load()
     model = PCA(64).fit(X)
     row, scores = X[:1], model.transform(X)
+    text = BIGRAMS.load()
+    topics = library.TruncatedSVD(100).fit(text)
+    block = synthetic(1_500, 1_000, "float64").load()
+    svd = library.svd if module == "seraplot" else partial(np.linalg.svd, full_matrices=False)
     calls = [
         lambda: model.transform(row),
         lambda: model.transform(X),
@@ -38,6 +47,8 @@ def time_calls(module):
         lambda: model.score_samples(X),
         lambda: PCA(0.9).fit(wide),
         lambda: subprocess.run([sys.executable, "-c", FIRST_FIT.format(module)], check=True),
+        lambda: topics.transform(text),
+        lambda: svd(block),
     ]
     return [best_time(call, BUDGET_SECONDS, at_least=2) for call in calls]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import scipy.fft
 import scipy.sparse
+from gpt2 import residual_stream
 
 CACHE = Path(__file__).parent / ".cache"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -87,19 +88,60 @@ def fashion_mnist(dtype):
     return pixels if dtype == "uint8" else pixels.astype(dtype) / 255
 
 
-def wordnet_tfidf():
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
+def wordnet_glosses():
     files = [WORDNET / f"data.{part}" for part in ("noun", "verb", "adj", "adv")]
     if not all(file.exists() for file in files):
         raise Unavailable("needs WordNet: apt-get install wordnet-base")
     lines = (line for file in files for line in file.read_text("latin-1").splitlines())
     # The licence at the top of each file is indented; entries are not.
-    glosses = [line.partition("|")[2] for line in lines if not line.startswith(" ")]
-    return TfidfVectorizer(min_df=2).fit_transform(glosses).sorted_indices()
+    return [line.partition("|")[2] for line in lines if not line.startswith(" ")]
 
 
-def log_counts(n, p, density):
+def wordnet_tfidf(longest_ngram=1, dtype="float64", every=1):
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(min_df=2, ngram_range=(1, longest_ngram), dtype=np.dtype(dtype).type)
+    return vectorizer.fit_transform(wordnet_glosses()[::every]).sorted_indices()
+
+
+def ratings(users, items, draws, dtype):
+    """One to five stars from 16 hidden tastes, with long tails of activity and of popularity."""
+    rng = np.random.default_rng(0)
+    tastes = 16
+    activity = rng.lognormal(0, 1, users)
+    popularity = 1 / (20 + np.arange(items))
+    user = rng.choice(users, draws, p=activity / activity.sum())
+    # Users of one taste share an order of popularity.
+    orders = np.array(
+        [np.argsort(np.arange(1, items + 1) * rng.lognormal(0, 1, items)) for _ in range(tastes)]
+    )
+    item = orders[user % tastes, rng.choice(items, draws, p=popularity / popularity.sum())]
+    X = scipy.sparse.csr_matrix((np.ones(draws, dtype), (user, item)), shape=(users, items))
+    liking = 3.5 + rng.normal(0, 0.5, items)[X.indices] + rng.normal(0, 0.9, X.nnz)
+    X.data[:] = np.clip(np.round(liking), 1, 5)
+    return X
+
+
+def genotypes(n, p, populations):
+    """Allele counts of 0, 1 or 2 under the Balding-Nichols model: a few spikes over a flat bulk."""
+    rng = np.random.default_rng(0)
+    ancestral = rng.uniform(0.05, 0.5, p)
+    groups = []
+    for people in np.array_split(np.arange(n), populations):
+        drift = rng.uniform(0.005, 0.05)
+        frequency = rng.beta(ancestral * (1 - drift) / drift, (1 - ancestral) * (1 - drift) / drift)
+        alleles = rng.random((2, len(people), p), dtype=np.float32) < frequency.astype(np.float32)
+        groups.append(alleles.sum(axis=0, dtype=np.int8))
+    return np.concatenate(groups)
+
+
+def breast_cancer():
+    from sklearn.datasets import load_breast_cancer
+
+    return load_breast_cancer().data
+
+
+def log_counts(n, p, density, dtype="float32"):
     """Like single-cell data: log(1 + count), with the counts' rates driven by 64 hidden factors."""
     rng = np.random.default_rng(0)
     factors, block_rows = 64, 2000
@@ -118,7 +160,7 @@ def log_counts(n, p, density):
         rate = depth * rates(min(block_rows, n - start))
         # Counts are drawn only for the cells that are not zero: Poisson draws are the slow part.
         seen = np.nonzero(rng.random(rate.shape, dtype=np.float32) < -np.expm1(-rate))
-        values = np.log1p(1 + rng.poisson(rate[seen])).astype(np.float32)
+        values = np.log1p(1 + rng.poisson(rate[seen])).astype(dtype)
         blocks.append(scipy.sparse.csr_matrix((values, seen), shape=rate.shape))
     return scipy.sparse.vstack(blocks, format="csr")
 
@@ -133,14 +175,40 @@ def photo_patches(n, side, dtype):
     return np.concatenate(patches).reshape(n, -1).astype(dtype)
 
 
-def word_embeddings(name):
-    repository, tensor = EMBEDDINGS[name]
+def grey_patches(n, side):
+    """A stand-in for portraits: a few hundred small grey photographs, with values in [0, 1]."""
+    return photo_patches(n, side, "float64").reshape(n, -1, 3).mean(axis=2) / 255
+
+
+def hub_file(repository, name):
     try:
         from huggingface_hub import hf_hub_download
-        from safetensors import safe_open
 
-        path = hf_hub_download(repository, "model.safetensors")
+        return hf_hub_download(repository, name)
     except (ImportError, OSError) as error:
-        raise Unavailable(f"needs huggingface_hub, safetensors and huggingface.co ({error})") from error
-    with safe_open(path, framework="numpy") as weights:
-        return weights.get_tensor(tensor).astype(np.float32)
+        raise Unavailable(f"needs huggingface_hub and the Hugging Face Hub ({error})") from error
+
+
+def model_weights(repository):
+    path = hub_file(repository, "model.safetensors")
+    from safetensors.numpy import load_file
+
+    return load_file(path)
+
+
+def word_embeddings(name):
+    repository, tensor = EMBEDDINGS[name]
+    return model_weights(repository)[tensor].astype(np.float32)
+
+
+def activations(sequences, length, blocks):
+    """DistilGPT-2's residual stream on WordNet's glosses. The first token of each sequence is huge."""
+    repository, _ = EMBEDDINGS["GPT-2"]
+    weights = model_weights(repository)
+    from tokenizers import Tokenizer
+
+    text = ".".join(gloss.rstrip() for gloss in wordnet_glosses()[::20])
+    ids = Tokenizer.from_file(hub_file(repository, "tokenizer.json")).compile().encode(text).ids
+    tokens = np.reshape(ids[: sequences * length], (sequences, length))
+    batches = np.array_split(tokens, max(1, sequences // 8))
+    return np.concatenate([residual_stream(weights, batch, blocks) for batch in batches])

@@ -13,6 +13,7 @@ import scipy.sparse
 
 MODULES = {
     "seraplot": "seraplot",
+    "numpy": "numpy",
     "scikit-learn": "sklearn",
     "scipy": "scipy",
     "torch": "torch",
@@ -29,6 +30,7 @@ class Problem:
     k: int
     sparse: bool
     centred: bool
+    by_share: bool  # whether k is only known from the spectrum
 
     @property
     def is_partial(self):
@@ -47,6 +49,7 @@ class Contender:
     build: Callable  # (k, centred) -> estimator
     suits: Callable = lambda problem: True
     overwrites_input: bool = False
+    takes_share: bool = False
 
     @property
     def name(self):
@@ -55,6 +58,15 @@ class Contender:
     @property
     def installed(self):
         return find_spec(MODULES[self.library]) is not None
+
+    def enters(self, problem):
+        return self.suits(problem) and (self.takes_share or not problem.by_share)
+
+    def estimator(self, k, workload):
+        model = self.build(k, workload.centred)
+        if not workload.scale:
+            return model
+        return model.set_params(scale=True) if self.library == "seraplot" else Standardized(model)
 
 
 def seraplot(k, centred, solver="auto"):
@@ -98,6 +110,60 @@ class Recipe:
     def fit(self, X):
         self.fit_transform(X)
         return self
+
+
+@dataclass
+class Standardized:
+    """An estimator after the quickest scaling that NumPy has. Each peer centres for itself."""
+
+    model: object
+
+    @staticmethod
+    def scaled(X):
+        variance = np.einsum("ij,ij->j", X, X) / len(X) - X.mean(axis=0) ** 2
+        return X * variance**-0.5
+
+    @property
+    def components_(self):
+        return self.model.components_
+
+    def fit(self, X):
+        return self.model.fit(self.scaled(X))
+
+    def fit_transform(self, X):
+        return self.model.fit_transform(self.scaled(X))
+
+
+class ByHand(Recipe):
+    """What users write in NumPy: the Gram matrix of the short side, `eigh` and one product."""
+
+    def leading(self, gram):
+        values, vectors = np.linalg.eigh(gram)
+        values, vectors = values[::-1], vectors[:, ::-1]
+        k = self.k if self.k >= 1 else np.searchsorted(np.cumsum(values), self.k * values.sum()) + 1
+        return values[:k], np.ascontiguousarray(vectors[:, :k])
+
+    def fit(self, X):
+        X = floating(X)
+        self.mean = X.mean(axis=0) if self.centred else np.zeros_like(X[0])
+        if len(X) >= X.shape[1]:
+            self.components_ = self.leading(X.T @ X - len(X) * np.outer(self.mean, self.mean))[1].T
+        else:
+            A = X - self.mean
+            values, U = self.leading(A @ A.T)
+            s = np.sqrt(np.abs(values))
+            self.components_ = (U / s).T @ A
+            self.scores = U * s
+        return self
+
+    def fit_transform(self, X):
+        X = floating(X)
+        self.fit(X)
+        if len(X) < X.shape[1]:
+            return self.scores
+        scores = X @ self.components_.T
+        scores -= self.mean @ self.components_.T
+        return scores
 
 
 class TorchLowRank(Recipe):
@@ -153,37 +219,48 @@ def dense_covariance(problem):
     return dense(problem) and problem.has_small_covariance
 
 
+def dense_short_side(problem):
+    return dense(problem) and min(problem.n, problem.p) <= 3_000
+
+
 def lanczos(problem):
     # For sparse PCA the default of scikit-learn is ARPACK; PROPACK and covariance_eigh are far slower.
     return problem.is_partial and not (problem.sparse and problem.centred)
 
 
-SERAPLOT = Contender("seraplot", "", seraplot)
+SERAPLOT = Contender("seraplot", "", seraplot, takes_share=True)
 OUR_SOLVERS = [
     Contender(
         "seraplot",
         "covariance",
         partial(seraplot, solver="covariance"),
         lambda problem: min(problem.n, problem.p) <= 5_000,
+        takes_share=True,
     ),
     Contender(
         "seraplot",
         "krylov",
         partial(seraplot, solver="krylov"),
         lambda problem: 4 * problem.k <= min(problem.n, problem.p),
+        takes_share=True,
     ),
 ]
 
 # Likely winners come first, because the best time so far sets the time-out of the rest.
 PEERS = [
+    Contender("numpy", "recipe", ByHand, dense_short_side, takes_share=True),
     Contender("torch", "pca_lowrank", TorchLowRank, dense_partial),
-    Contender("scikit-learn", "", scikit_learn),
+    Contender("scikit-learn", "", scikit_learn, takes_share=True),
     Contender(
-        "scikit-learn", "covariance_eigh", partial(scikit_learn, solver="covariance_eigh"), dense_covariance
+        "scikit-learn",
+        "covariance_eigh",
+        partial(scikit_learn, solver="covariance_eigh"),
+        dense_covariance,
+        takes_share=True,
     ),
     Contender("scipy", "propack", Propack, lanczos),
     Contender("scikit-learn", "arpack", partial(scikit_learn, solver="arpack"), lanczos),
-    Contender("intelex", "", intelex, dense, overwrites_input=True),
+    Contender("intelex", "", intelex, dense, overwrites_input=True, takes_share=True),
     Contender("statgpu", "", statgpu, dense_covariance),
     Contender("statgpu", "randomized", partial(statgpu, solver="randomized"), dense_partial),
     Contender("faiss", "", Faiss, dense),

@@ -5,16 +5,17 @@ python benches/race.py [WORKLOAD ...] [--only LIBRARY,...]
 
 import argparse
 import math
+from dataclasses import replace
 
 import scipy.sparse
-from accuracy import axis_error, reference_spectrum
+from accuracy import axis_error, decomposed, reference_spectrum
 from matrices import Unavailable
 from peers import MODULES, PEERS, SERAPLOT, Problem
 from report import against, megabytes, milliseconds, print_header, print_row, scientific
-from workers import Result, Workers
+from workers import Result, Turn, Workers
 from workloads import WORKLOADS
 
-BUDGET_SECONDS = 1.0
+BUDGET_SECONDS = 0.5
 LONGEST_REPEATED_SECONDS = 3.0
 LONGEST_FIT_SECONDS = 30.0
 # A first fit pays for page faults that later ones do not, so a peer is given up only when far behind.
@@ -22,36 +23,68 @@ ONE_RUN_BEYOND = 2
 STOP_BEYOND = 3
 SHORTEST_TIME_OUT_SECONDS = 2.0
 # A shared machine is slow for seconds at a time, so the leaders of each side get a second turn.
-SECOND_TURN_WITHIN = 1.5
+SECOND_TURN_WITHIN = 1.25
+ITERATIVE_PEERS = {"torch pca_lowrank", "scipy propack", "statgpu randomized"}
+GRAM_PEERS = {"numpy recipe", "scikit-learn covariance_eigh", "statgpu", "faiss"}
 
 
-def race(workers, workload, contenders, budget=BUDGET_SECONDS):
-    """Results by name, for those of `contenders` that suit the workload."""
-    X = workload.source.load()
-    problem = Problem(*X.shape, workload.k or min(X.shape), scipy.sparse.issparse(X), workload.centred)
-    reference = reference_spectrum(workload.source, X, problem.k, workload.centred)
+def race(workers, workload, contenders, budget=BUDGET_SECONDS, in_detail=True):
+    """Results by name, for those of `contenders` that suit the workload.
+
+    Unless `in_detail`, memory is not measured, nor the error of a peer or of a solver that `auto` beats.
+    """
+    X = decomposed(workload)
+    reference = reference_spectrum(workload, X)
+    by_share = isinstance(workload.k, float)
+    problem = Problem(*X.shape, len(reference), scipy.sparse.issparse(X), workload.centred, by_share)
     results = {}
     best = {True: math.inf, False: math.inf}  # ours and the peers' are held only against their own side
 
-    def run(contender):
+    def run(contender, measures_memory):
         ours = contender.library == "seraplot"
         patience = min(max(ONE_RUN_BEYOND * best[ours], budget / 2), LONGEST_REPEATED_SECONDS)
         time_out = min(max(STOP_BEYOND * best[ours], SHORTEST_TIME_OUT_SECONDS), LONGEST_FIT_SECONDS)
-        result = workers.run(contender, workload, problem.k, budget, patience, time_out)
+        turn = Turn(budget, patience, time_out, measures_memory)
+        result = workers.run(contender, workload, workload.k or problem.k, turn)
         best[ours] = min(best[ours], result.seconds or math.inf)
         return result
 
-    contenders = [contender for contender in contenders if contender.suits(problem)]
+    contenders = [contender for contender in contenders if contender.enters(problem)]
     for contender in contenders:
-        results[contender.name] = run(contender) if contender.installed else Result(note="not installed")
+        installed = contender.installed
+        results[contender.name] = run(contender, in_detail) if installed else Result(note="not installed")
     for contender in contenders:
         first, leader = results[contender.name], best[contender.library == "seraplot"]
         if first.seconds and (contender is SERAPLOT or first.seconds < SECOND_TURN_WITHIN * leader):
-            first.seconds = min(first.seconds, run(contender).seconds or math.inf)
-    for result in results.values():
-        if result.axes is not None:
+            first.seconds = min(first.seconds, run(contender, False).seconds or math.inf)
+    for contender in contenders:
+        result = results[contender.name]
+        if result.axes is None:
+            continue
+        is_ours = contender.library == "seraplot"
+        if in_detail or (is_ours and result.seconds <= (results[SERAPLOT.name].seconds or math.inf)):
             result.error = axis_error(X, result.axes, reference, workload.centred)
     return results
+
+
+def plausible_peers(workload):
+    """The peers, less those whose method costs several times what another's does."""
+
+    def can_win(peer, problem):
+        order = min(problem.n, problem.p)
+        if problem.sparse:
+            return True
+        if peer.name in ITERATIVE_PEERS:
+            return problem.n < 10 * problem.p or order > 30 * problem.k
+        if peer.name in GRAM_PEERS:
+            return order < 3_000 or order < 20 * problem.k
+        return peer.name != "scikit-learn arpack"  # PROPACK is the faster Lanczos code
+
+    return [
+        replace(peer, suits=lambda problem, peer=peer: peer.suits(problem) and can_win(peer, problem))
+        for peer in PEERS
+        if not (workload.avx2 and peer.library == "intelex")  # no variable holds oneDAL to AVX2
+    ]
 
 
 def fastest_peer(results):
@@ -108,11 +141,11 @@ def main():
     if not chosen:
         parser.error(f"no such workload: choose from {', '.join(w.name for w in WORKLOADS)}")
 
-    contenders = [contender for contender in [SERAPLOT, *PEERS] if contender.library in libraries]
     outcomes = {}
     print_header("Workload", "Library", "ms", "Speed against the fastest peer", "Error", "Extra MB of fit")
     with Workers() as workers:
         for workload in chosen:
+            contenders = [one for one in [SERAPLOT, *plausible_peers(workload)] if one.library in libraries]
             try:
                 outcomes[workload] = race(workers, workload, contenders)
             except Unavailable as reason:

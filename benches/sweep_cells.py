@@ -1,15 +1,23 @@
 """The cells of the sweep: one or two steps from the ordinary case along each axis, not a full product."""
 
+from dataclasses import replace
+
 from matrices import Source
 from workloads import Workload, synthetic
 
 F32, F64 = "float32", "float64"
 
 
-def cell(label, source, k, layout="C", threads=2, avx2=False):
-    traits = [label, f"k={k or 'all'}"]
-    traits += [layout] * (layout != "C") + ["1 thread"] * (threads == 1) + ["AVX2"] * avx2
-    return Workload(" ".join(traits), source, k, layout=layout, threads=threads, avx2=avx2)
+def cell(label, source, k, threads=2, **conditions):
+    workload = Workload(label, source, k, threads=threads, **conditions)
+    traits = {
+        workload.layout: workload.layout != "C",
+        "scaled": workload.scale,
+        "fit alone": workload.call == "fit",
+        "1 thread": threads == 1,
+        "AVX2": workload.avx2,
+    }
+    return replace(workload, name=" ".join([label, f"k={k or 'all'}", *filter(traits.get, traits)]))
 
 
 def shape(n, p, dtype, k, spectrum="decaying", **conditions):
@@ -66,6 +74,23 @@ CELLS = [
     cell("MiniLM embeddings f32", Source("word_embeddings", ("MiniLM",)), 2),
     cell("MiniLM embeddings f32", Source("word_embeddings", ("MiniLM",)), 128),
     cell("GPT-2 embeddings f32", Source("word_embeddings", ("GPT-2",)), 32),
+    # shares of the variance
+    shape(50_000, 300, F64, 0.9),
+    shape(20_000, 1_500, F32, 0.5),
+    shape(300, 20_000, F64, 0.8),
+    # scaled columns
+    shape(300_000, 40, F64, 5, scale=True),
+    shape(200_000, 130, F32, 10, scale=True),
+    shape(100, 200_000, F32, 5, scale=True),
+    # no scores
+    shape(2_000_000, 9, F64, 3, call="fit"),
+    shape(200_000, 130, F32, None, call="fit"),
+    shape(3_000, 3_000, F32, 20, call="fit"),
+    # sparse
+    cell("counts f32", Source("log_counts", (20_000, 2_000, 0.05, F32)), 20, layout="CSR"),
+    cell("counts f64", Source("log_counts", (20_000, 2_000, 0.05, F64)), 20, layout="CSC"),
+    cell("TF-IDF f32", Source("wordnet_tfidf", (1, F32, 3)), 50, layout="CSC", centred=False),
+    cell("TF-IDF f64", Source("wordnet_tfidf", (1, F64, 3)), 10, layout="CSR", centred=False),
     # one thread
     shape(200_000, 130, F32, 10, threads=1),
     shape(2_000, 2_000, F64, 20, threads=1),

@@ -5,6 +5,7 @@ import os
 import time
 import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 from unittest import mock
 
 import numpy as np
@@ -39,6 +40,14 @@ class Result:
     note: str = ""  # why there is no time
 
 
+@dataclass(frozen=True)
+class Turn:
+    budget: float  # seconds of repeats
+    patience: float  # a first call that takes longer earns no repeats
+    time_out: float  # or any time at all
+    measures_memory: bool
+
+
 def fair_environment(threads=None, avx2=False):
     environment = {name: value for name, value in os.environ.items() if name not in UNFAIR_VARIABLES}
     if threads:
@@ -46,9 +55,14 @@ def fair_environment(threads=None, avx2=False):
     return environment | (AVX2_VARIABLES if avx2 else {})
 
 
-def time_contender(connection, name, workload, k, budget, patience):
+@lru_cache(maxsize=1)
+def loaded(workload):
+    return workload.load()
+
+
+def time_contender(connection, name, workload, k, turn):
     contender = CONTENDERS[name]
-    X = original = workload.load()
+    X = original = loaded(workload)
 
     def restore():
         nonlocal X
@@ -56,16 +70,23 @@ def time_contender(connection, name, workload, k, budget, patience):
             X = original.copy(order="K") if isinstance(original, np.ndarray) else original.copy()
 
     # Imports and thread pools belong to neither the time nor the memory.
-    contender.build(2, workload.centred).fit(np.random.default_rng(0).standard_normal((300, 40)))
-    model = contender.build(k, workload.centred)
+    contender.estimator(2, workload).fit(np.random.default_rng(0).standard_normal((300, 40)))
+    model = contender.estimator(k, workload)
+    call = getattr(model, workload.call)
     restore()
     connection.send("ready")
     start = time.perf_counter()
-    extra_bytes = peak_growth(lambda: model.fit(X))
-    warm_up = time.perf_counter() - start
+    if turn.measures_memory:
+        extra_bytes = peak_growth(lambda: model.fit(X))
+    else:
+        extra_bytes = None
+        call(X)
+    seconds = time.perf_counter() - start
     connection.send("warm")
-    budget, at_least = (0.0, 1) if warm_up > patience else (budget, 2)
-    seconds = best_time(lambda: model.fit_transform(X), budget, at_least, restore)
+    if seconds <= turn.patience:
+        seconds = best_time(lambda: call(X), turn.budget, 2, restore)
+    elif turn.measures_memory:
+        seconds = best_time(lambda: call(X), 0.0, 1, restore)
     return Result(seconds, extra_bytes, np.asarray(model.components_), getattr(model, "solver_", None))
 
 
@@ -115,19 +136,18 @@ class Workers:
         process.join()
         connection.close()
 
-    def run(self, contender, workload, k, budget, patience, time_out):
-        """A first fit longer than `patience` earns one timed run; one longer than `time_out`, none."""
+    def run(self, contender, workload, k, turn):
         key = contender.library, workload.threads, workload.avx2
         if key not in self.running:
             self.start(key)
         _, connection = self.running[key]
         time.sleep(SPIN_DOWN_SECONDS)
-        connection.send((contender.name, workload, k, budget, patience))
+        connection.send((contender.name, workload, k, turn))
         try:
             while not isinstance(message := connection.recv(), Result):
-                if message == "ready" and not connection.poll(time_out):
+                if message == "ready" and not connection.poll(turn.time_out):
                     self.stop(key)
-                    return Result(note=f"stopped after {time_out:.1f} s")
+                    return Result(note=f"stopped after {turn.time_out:.1f} s")
         except (EOFError, ConnectionError):
             self.stop(key)
             return Result(note="crashed")
