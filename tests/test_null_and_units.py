@@ -156,6 +156,39 @@ def test_a_small_column_is_kept_beside_huge_ones_that_depend_on_each_other(n):
         assert_allclose(sp.PCA(None).fit(X).explained_variance_, [*exact_variances(X)[[0, 2]], 0], rtol=1e-4)
 
 
+CLOCK = np.linspace(1.70e18, 1.73e18, len(WINE))
+
+
+@converged
+@pytest.mark.parametrize("k", [2, 4, 14, 16])
+def test_a_huge_column_that_is_stored_three_times(how, k):
+    model = FITS[how](k, np.c_[CLOCK, WINE, CLOCK, CLOCK / 4])
+    expected = np.r_[exact_variances(np.c_[WINE, CLOCK]), 0, 0] * np.r_[2 + 1 / 16, np.ones(15)]
+    assert_allclose(model.explained_variance_, expected[:k], rtol=1e-7)
+    assert_allclose(model.noise_variance_, expected[k:].sum() / max(16 - k, 1), rtol=1e-7)
+    assert_orthonormal(model.components_)
+
+
+@converged
+def test_an_end_time_that_is_the_sum_of_two_columns(how):
+    start = CLOCK // 2**20 * 2**20
+    duration = np.random.RandomState(0).randint(1, 10_000, len(WINE)) * 2.0**20
+    found = FITS[how](None, np.c_[WINE, start, duration, start + duration]).explained_variance_
+    assert_allclose(found[2:], [*exact_variances(np.c_[WINE, start, duration])[2:], 0], rtol=1e-6)
+
+
+@converged
+def test_every_solver_agrees_on_an_unscaled_column_that_varies_in_its_last_bit(how):
+    total = np.where(np.arange(len(WINE)) % 3 == 0, np.nextafter(1, 2), 1)
+    assert 0 < FITS[how](13, np.c_[WINE, total]).noise_variance_ < 1e-20
+
+
+@converged
+def test_wide_data_with_a_time_stamp(how):
+    X = np.c_[load_breast_cancer().data[:20], np.linspace(1.7e9, 1.73e9, 20)]
+    assert_exact(FITS[how](2, X), X)
+
+
 def singular_tables():
     falling = gaussian(0, 400, 30) * np.logspace(0, -3, 30)
     yield "zero columns", np.c_[falling, np.zeros((400, 3))]

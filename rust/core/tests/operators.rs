@@ -21,8 +21,9 @@ fn assert_close(found: ArrayView2<f64>, wanted: ArrayView2<f64>, precision: Prec
 fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
     let (precision, mean) = (op.facts().precision, x.mean_axis(Axis(0)).unwrap());
     let (centred, plain) = (x - &mean, Reading::plain(op.facts().precision));
-    for order in [Order::Diagonal, Order::Full] {
-        let (moments, scatter) = (op.moments(cx, &plain, order).unwrap(), centred.t().dot(&centred));
+    let about_mean = plain.centred(Centring::about(mean.clone()));
+    for (reading, order) in [(&plain, Order::Diagonal), (&plain, Order::Full), (&about_mean, Order::Full)] {
+        let (moments, scatter) = (op.moments(cx, reading, order).unwrap(), centred.t().dot(&centred));
         assert_close(
             moments.centre.in_units(None).insert_axis(Axis(0)).view(),
             mean.view().insert_axis(Axis(0)),

@@ -4,6 +4,7 @@ use ndarray::{Array1, Zip};
 
 use super::Solver;
 use super::bounds::{squared_error, svd_error, weighted_squares};
+use super::dependence::graded_eigenpairs;
 use super::problem::{Problem, Solution};
 use crate::base::Result;
 use crate::linalg::{Backend, squared_svd};
@@ -11,12 +12,17 @@ use crate::linalg::{Backend, squared_svd};
 pub fn solve<B: Backend>(problem: &Problem<B>) -> Result<Solution> {
     let Problem { cx, plan, survey, .. } = problem;
     let r = problem.pass().factor(cx, &problem.reading.in_double(), None)?;
-    let pairs = squared_svd(cx, r, plan.is_graded)?;
+    let share = svd_error(plan.rows, plan.dimension);
+    let pairs = match plan.is_graded {
+        true => {
+            graded_eigenpairs(cx, r, survey.null.column_squares(), plan.rows, survey.null.arithmetic_share())?
+        }
+        false => squared_svd(cx, r, false)?,
+    };
     let relative_to = match plan.is_graded {
         true => weighted_squares(pairs.vectors.view(), survey.null.column_squares()) + &pairs.values,
         false => Array1::from_elem(plan.dimension, pairs.values[0]),
     };
-    let share = svd_error(plan.rows, plan.dimension);
     let errors = Zip::from(&pairs.values)
         .and(&relative_to)
         .map_collect(|&value, square| squared_error(value, share * square.sqrt()));

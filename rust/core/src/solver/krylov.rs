@@ -1,10 +1,12 @@
 //! Block Lanczos on `AᵀA`, with one pass over the data for each block.
 
+use ndarray::Zip;
+
 use super::Solver;
 use super::bounds::{self, KRYLOV_SLACK};
 use super::lanczos::{Budget, Found, Lanczos, Promise, Target};
 use super::problem::{Outcome, Problem, Solution};
-use super::route::Products;
+use super::route::{Products, Verdict};
 use crate::base::Result;
 use crate::linalg::Backend;
 use crate::pass::Centring;
@@ -46,11 +48,17 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         can_improve: plan.products().any(|other| other > products),
         promise: Some(Promise { accuracy: plan.promise, null: &survey.null }),
     };
-    Ok(lanczos.solve(target, block, problem.options.seed)?.map(|Found { values, vectors, errors }| {
+    Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(|Found { values, vectors, errors }| {
+        if plan.is_graded
+            && plan.affords_square()
+            && Zip::from(&values).and(&errors).any(|value, &error| error > plan.promise.max(plan.tol) * value)
+        {
+            return Err(Verdict::Unresolved);
+        }
         let error = energy_error + bounds::ritz_sum_error(epsilon, energy, mean_size);
         let discarded = Solution::rest(energy, &values, error, plan.promise);
         // Only this pass is known to do with less than the data's own precision.
         let precision = reading.precision.max(plan.precision);
-        Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov }
+        Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov })
     }))
 }

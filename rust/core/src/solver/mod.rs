@@ -6,6 +6,7 @@
 
 pub(crate) mod bounds;
 mod covariance;
+mod dependence;
 mod driver;
 mod finish;
 mod full;

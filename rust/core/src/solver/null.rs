@@ -13,7 +13,7 @@
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
 use super::Spectrum;
-use super::bounds::SVD_ROUNDINGS;
+use super::bounds::{SVD_ROUNDINGS, weighted_squares};
 
 /// Storing a value errs by `eps / 2`, and the arithmetic that made it by a few times that.
 pub const STORED_ROUNDINGS: f64 = 2.0;
@@ -32,6 +32,8 @@ pub struct NullRule {
     stored: Array1<f64>,
     /// `(10 √min(n, p) eps₆₄)²`.
     arithmetic: f64,
+    /// The share of a column that a few directions of rounding can explain by chance.
+    chance: f64,
     varying: usize,
     /// The least and the greatest `d²` of the columns that vary.
     least: f64,
@@ -58,12 +60,27 @@ impl NullRule {
             }
         }
         let arithmetic = (SVD_ROUNDINGS * f64::EPSILON).powi(2) * rows.min(squares.len()) as f64;
-        Self { squares, stored, arithmetic, varying, least, greatest, least_stored, greatest_stored }
+        Self {
+            squares,
+            stored,
+            arithmetic,
+            chance: (20.0 / rows as f64).clamp(0.01, 0.5),
+            varying,
+            least,
+            greatest,
+            least_stored,
+            greatest_stored,
+        }
     }
 
     /// `d²`.
     pub fn column_squares(&self) -> &Array1<f64> {
         &self.squares
+    }
+
+    /// The share of `‖v ∘ d‖` up to which arithmetic explains a singular value.
+    pub fn arithmetic_share(&self) -> f64 {
+        self.arithmetic.sqrt()
     }
 
     /// The number of columns that are not constant.
@@ -132,6 +149,16 @@ impl NullRule {
         let columns = self.varying as f64;
         energy <= columns * self.greatest_stored.max(self.arithmetic * self.greatest)
             && self.explains(energy, &uncovered(spectrum.axes.view()), TYPICAL)
+            && !(by_columns && self.leaves_a_column_out(spectrum))
+    }
+
+    /// Whether the axes miss more of some column than its chance correlation with rounding. The sum over all
+    /// directions cannot show that beside a dependence among huge columns.
+    fn leaves_a_column_out(&self, spectrum: &Spectrum) -> bool {
+        let explained = weighted_squares(spectrum.axes.view(), &spectrum.singular.pow2());
+        Zip::from(&self.squares)
+            .and(&explained)
+            .any(|&square, &explained| square - explained > self.chance * square)
     }
 
     /// The two rules, for directions that put these squared weights on the columns.

@@ -156,12 +156,15 @@ impl Plan {
         let solver = match self.solver {
             // Its products mix all directions, so the largest swamp the others.
             Solver::Randomized => Solver::Krylov,
-            Solver::Covariance | Solver::Full if self.dimension > SMALL_DIMENSION.max(self.rows) => {
-                Solver::Krylov
-            }
+            Solver::Covariance | Solver::Full if !self.affords_square() => Solver::Krylov,
             other => other,
         };
         Self { is_graded: true, solver, ..self }
+    }
+
+    /// Whether a dense square matrix is small, or in proportion to the data.
+    pub fn affords_square(&self) -> bool {
+        self.dimension <= SMALL_DIMENSION.max(self.rows.min(self.costs.gram_limit))
     }
 
     pub fn without_int16(self) -> Self {

@@ -66,6 +66,8 @@ pub enum Verdict {
     TooCoarse,
     /// Another route looks quicker than the rest of this one.
     OverBudget,
+    /// Among graded columns, even float64 products leave an eigenvalue in their rounding.
+    Unresolved,
     /// An int16 Gram matrix is not good enough for float64 as it is.
     NeedsCorrection,
     /// Quantization could break the promise, though rounding could not.
@@ -107,6 +109,7 @@ pub fn next(plan: &Plan, history: &[Attempt]) -> Step {
     };
     match (step, verdict, doubt(history)) {
         (_, TooCoarse, _) => krylov(plan, history),
+        (_, Unresolved, _) => Step::Qr,
         (_, NeedsCorrection, _) => Step::Correction,
         (_, TooNoisy, _) => Step::Gram(Arithmetic::Float(plan.precision)),
         (Step::Krylov(products), OverBudget, None) => {
@@ -249,7 +252,7 @@ mod tests {
         let in_double = |doubt| (Gram(Float(Double)), InDoubt(doubt));
         let mixed_units = Doubt { may_be_graded: true, ..doubt(Double, 90) };
         let (exact, widened) = (Krylov(Products::Exact), Krylov(Products::Widened));
-        let table: [(&Plan, &[Attempt], Step); 15] = [
+        let table: [(&Plan, &[Attempt], Step); _] = [
             (&tall64, &[(Gram(Int16), NeedsCorrection)], Correction),
             (&tall64, &[(Gram(Int16), NeedsCorrection), (Correction, TooNoisy)], Gram(Float(Double))),
             (&tall32, &[(Gram(Int16), TooNoisy)], Gram(Float(Single))),
@@ -261,6 +264,7 @@ mod tests {
             (&graded64, &[in_double(mixed_units), (Graded, InDoubt(mixed_units))], Qr),
             (&square64, &[in_double(doubt(Double, 2))], exact),
             (&named64, &[in_double(doubt(Double, 2))], Refinement),
+            (&graded64, &[(exact, Unresolved)], Qr),
             (&square32, &[(exact, TooCoarse)], widened),
             (&square32, &[(exact, OverBudget)], Gram(Float(Single))),
             (&square32, &[(exact, TooCoarse), (widened, OverBudget)], Gram(Float(Double))),

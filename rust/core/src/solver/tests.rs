@@ -97,8 +97,8 @@ fn float64_takes_an_int16_gram_matrix_and_one_correction() {
 #[test]
 fn a_sample_spares_a_steep_spectrum_the_passes_that_would_fail() {
     if has_int16() {
-        let x = sample(20_000, 200, 2.5);
-        assert_route(&x, 14, &["sample", "gram float64"], 1);
+        let x = sample(12_000, 400, 2.5);
+        assert_route(&x, 10, &["sample", "gram float64"], 1);
         assert_route(&single(x), 20, &["sample", "gram float64"], 1);
     }
 }

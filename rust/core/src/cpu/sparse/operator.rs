@@ -244,7 +244,9 @@ impl Operator for PreparedSparse<'_> {
         let rescaled =
             reading.scale.as_ref().map(|scale| self.matrix.summarize(cx, Some(scale))).transpose()?;
         let columns = rescaled.as_ref().unwrap_or(&self.columns);
-        let gram = matches!(order, Order::Full).then(|| self.gram_of_stored(cx, reading)).transpose()?;
+        let gram = matches!(order, Order::Full)
+            .then(|| self.gram_of_stored(cx, &reading.centred(Centring::None)))
+            .transpose()?;
         // The moments are a few vectors, and so are the readings that solvers make of them.
         ensure_room(8 * columns.len())?;
         let squares = || Scatter::Diagonal(columns.iter().map(|column| column.squares).collect());
