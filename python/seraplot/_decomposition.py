@@ -15,8 +15,10 @@ from ._estimator import Estimator, own_vars
 from ._model import Model, learned, settle, truncated
 from ._open import open_data
 from ._progress import Bar
-from ._types import Array, Call, Matrix, Path, T, quiet_call
+from ._routing import Routing
+from ._types import Array, Call, Matrix, Path, T, Weights, quiet_call
 from ._warnings import warn
+from ._weights import read_weights
 
 if TYPE_CHECKING:
     from ._report import Report
@@ -30,7 +32,7 @@ class Affine(NamedTuple):
     bias: Array
 
 
-class Decomposition(Estimator, ABC):
+class Decomposition(Estimator, Routing, ABC):
     """Fitting, and the map to scores and back."""
 
     # Tables and plots call the components PC1, PC2 and so on.
@@ -50,25 +52,32 @@ class Decomposition(Estimator, ABC):
     solver_: str
 
     @abstractmethod
-    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
+    def _solve(self, weights: Weights, data: Data, call: Call) -> dict[str, Any]:
         """The fitted attributes."""
 
     @abstractmethod
     def _model(self, fitted: dict[str, Any]) -> Model:
         """The fitted attributes as the native module takes them."""
 
-    def fit(self, X: Matrix, y: object = None) -> Self:
+    def fit(
+        self, X: Matrix, y: object = None, sample_weight: Matrix = None, feature_weight: Matrix = None
+    ) -> Self:
         """Fits the model to the rows of `X`, of shape (n, p). `y` is ignored.
+
+        `sample_weight` (n,) weighs the rows: 2 is a repeated row. `feature_weight` (p,) multiplies each
+        scaled column by its square root. Rows and columns of weight 0 are never looked at.
 
         If it fails, an earlier model stays as it was.
         """
-        self._fit(open_data(X, self.device))
+        self._fit(open_data(X, self.device), self._weights(X, sample_weight, feature_weight))
         return self
 
-    def fit_transform(self, X: Matrix, y: object = None) -> Any:
+    def fit_transform(
+        self, X: Matrix, y: object = None, sample_weight: Matrix = None, feature_weight: Matrix = None
+    ) -> Any:
         """`fit(X).transform(X)`: the scores, of shape (n, k)."""
         data = open_data(X, self.device)
-        fitted = self._fit(data)
+        fitted = self._fit(data, self._weights(X, sample_weight, feature_weight))
         return self._as_output(self._map_rows(_native.project, data, fitted, False), X)
 
     def transform(self, X: Matrix) -> Any:
@@ -198,8 +207,11 @@ class Decomposition(Estimator, ABC):
             data.attend(call := Call(self.n_jobs, progress))
             return work(data, call)
 
-    def _fit(self, data: Data) -> dict[str, Any]:
-        fitted = self._run(self._solve, data)
+    def _weights(self, X: Matrix, sample_weight: Matrix, feature_weight: Matrix) -> Weights:
+        return read_weights(X, sample_weight, feature_weight, getattr(self, "scale", False))
+
+    def _fit(self, data: Data, weights: Weights) -> dict[str, Any]:
+        fitted = self._run(partial(self._solve, weights), data)
         fitted |= _columns.record(data)
         self._store(fitted)
         return fitted

@@ -3,18 +3,22 @@
 from collections import ChainMap
 from contextlib import nullcontext, suppress
 from copy import copy
+from functools import partial
 from numbers import Integral
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
 from ._estimator import own_vars
 from ._input.blocks import FileData
+from ._input.streams import Stream
 from ._model import learned, with_labels
 from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
-from ._types import Call, Matrix, quiet_call
+from ._types import Array, Call, Matrix, Scale, Weights, quiet_call
 from ._warnings import warn_of_overflow
 
 # The attributes that need the eigenproblem, which is solved when one of them is read.
@@ -38,6 +42,11 @@ SOLVED = (
 _ASSIGNED = frozenset([*SOLVED, "_deleted"])
 
 
+def _question(n: int, n_components: float | str | None, scale: Scale) -> str:
+    # NumPy would shorten a long vector, and round it.
+    return repr((n, n_components, scale if isinstance(scale, bool) else np.asarray(scale).tolist()))
+
+
 class _Stream:
     """The rows seen so far, and the last result with the question that it answers.
 
@@ -47,17 +56,19 @@ class _Stream:
     def __init__(self, rows: _native.Accumulator, last: tuple[str, dict[str, Any]] = ("", {})) -> None:
         self.rows, self.last = rows, last
 
-    def solve(self, n: int, n_components: float | str | None, scale: bool, call: Call) -> dict[str, Any]:
+    def solve(self, n: int, n_components: float | str | None, scale: Scale, call: Call) -> dict[str, Any]:
         """The fitted attributes for the first `n` rows, or for more if another thread has added some."""
         question, answer = self.last
-        if question != repr((n, n_components, scale)):
+        if question != _question(n, n_components, scale):
             with _forks.postponed():
                 answer = self.rows.solve(n_components, scale, call)
-            self.remember(answer["n_samples_"], n_components, scale, warn_of_overflow(answer))
+            self.remember(answer.pop("n_samples_seen_"), n_components, scale, warn_of_overflow(answer))
         return answer
 
-    def remember(self, n: int, n_components: float | str | None, scale: bool, answer: dict[str, Any]) -> None:
-        self.last = repr((n, n_components, scale)), answer
+    def remember(
+        self, n: int, n_components: float | str | None, scale: Scale, answer: dict[str, Any]
+    ) -> None:
+        self.last = _question(n, n_components, scale), answer
 
     def attributes(self) -> dict[str, Any]:
         n, p = self.rows.shape
@@ -73,17 +84,19 @@ class IncrementalPCA(ProbabilisticPCA):
     Parameters
     ----------
     n_components, whiten, scale, device, n_jobs, verbose
-        As for `PCA`.
+        As for `PCA`, but `scale` cannot be "patterson".
     svd_solver : {"auto", "covariance", "full"}
         What is kept of the rows. "auto" keeps the promise of `PCA`: moments for each batch where they are
         enough, and else the factor R of a QR decomposition. "full" always keeps R, which is slower.
         "covariance" always keeps moments, which lose the smallest components of nearly dependent columns.
+    halflife : float or None
+        Forget old rows: one that is followed by `halflife` others weighs half as much.
     batch_size : int or None
         Rows read at a time from a file, rounded up to whole chunks. It changes the result only by rounding.
 
     Attributes
     ----------
-    n_samples_seen_ : the rows so far
+    n_samples_seen_ : the rows so far, without those of weight 0
     The others are those of `PCA`. The model is float32 if every batch was.
 
     Examples
@@ -95,6 +108,8 @@ class IncrementalPCA(ProbabilisticPCA):
     """
 
     n_samples_seen_: int
+    # Older pickles lack it.
+    halflife: float | None = None
 
     def __init__(
         self,
@@ -102,7 +117,8 @@ class IncrementalPCA(ProbabilisticPCA):
         whiten: bool = False,
         *,
         svd_solver: str = "auto",
-        scale: bool = False,
+        scale: Scale = False,
+        halflife: float | None = None,
         batch_size: int | None = None,
         device: str = "auto",
         n_jobs: int | None = None,
@@ -112,40 +128,68 @@ class IncrementalPCA(ProbabilisticPCA):
         self.whiten = whiten
         self.svd_solver = svd_solver
         self.scale = scale
+        self.halflife = halflife
         self.batch_size = batch_size
         self.device = device
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Matrix, y: object = None) -> Self:
+    def fit(
+        self, X: Matrix, y: object = None, sample_weight: Matrix = None, feature_weight: Matrix = None
+    ) -> Self:
         """As `PCA.fit`. `X` may also be an iterator of batches, a `RecordBatchReader` or a `LazyFrame`."""
-        self._fit(open_once(X, self.device))
+        self._fit(open_once(X, self.device), self._weights(X, sample_weight, feature_weight))
         return self
 
-    def partial_fit(self, X: Matrix, y: object = None, check_input: bool = True) -> Self:
+    def partial_fit(
+        self,
+        X: Matrix,
+        y: object = None,
+        sample_weight: Matrix = None,
+        feature_weight: Matrix = None,
+        *,
+        check_input: bool = True,
+    ) -> Self:
         """Adds the rows of `X`, of shape (n, p), to those seen so far. `y` is ignored.
 
+        The weights are those of `fit`. Later batches repeat the first `feature_weight`, or leave it out.
         Any number of rows will do, from one. If it fails, the model stays as it was. `check_input` is
         scikit-learn's, and is ignored: the checks are part of the pass over the rows.
         """
-        self._run(self._take, open_data(X, self.device), leave=False)
+        take = partial(self._take, self._weights(X, sample_weight, feature_weight))
+        self._run(take, open_data(X, self.device), leave=False)
         return self
 
-    def _take(self, data: Data, call: Call) -> None:
+    def set_partial_fit_request(self, **weights: bool | str | None) -> Self:
+        """`set_fit_request` for `partial_fit`."""
+        return self._request("partial_fit", weights)
+
+    def _take(self, weights: Weights, data: Data, call: Call) -> None:
         # The reader of a file or a Dask collection may wait for a fork, so it runs outside the locks.
-        batch = self._read_apart(data, call) if hasattr(data.native, "reduce") else None
+        batch = (
+            self._read_apart(self._continuing(weights), data, call)
+            if hasattr(data.native, "reduce")
+            else None
+        )
         with _forks.postponed(), self._adding():
             seen = self._seen()
             if "_stream" in seen:
                 _columns.check(data, seen, type(self).__name__)
                 stream, columns = seen["_stream"], _recorded_columns(seen)
             else:
-                stream, columns = batch or self._start(data.shape[1]), _columns.record(data)
+                stream, columns = batch or self._start(data.shape[1], weights), _columns.record(data)
             if batch is None:
-                self._add(stream, data, call)
+                self._add(stream, weights, data, call)
             elif batch is not stream:
                 stream.rows.merge(batch.rows, call)
             self._store(stream.attributes() | columns)
+
+    def _continuing(self, weights: Weights) -> Weights:
+        """These weights, with those of the columns from earlier batches if they have none."""
+        if weights.features is not None or (stream := own_vars(self).get("_stream")) is None:
+            return weights
+        with _forks.postponed():
+            return weights._replace(features=stream.rows.feature_weight)
 
     def merge(self, other: "IncrementalPCA") -> Self:
         """Adds the rows that `other` has seen, which needs the same columns and solver, and is unchanged."""
@@ -157,8 +201,11 @@ class IncrementalPCA(ProbabilisticPCA):
         with _forks.postponed(), self._adding():
             ours = self._seen()
             _columns.check_models(theirs, ours)
-            stream = ours.get("_stream") or self._start(theirs["n_features_in_"])
-            stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver)
+            if self.halflife is not None or theirs["_stream"].rows.halflife is not None:
+                raise ValueError("models with a halflife cannot be merged: their rows have no common order")
+            weights = Weights(features=theirs["_stream"].rows.feature_weight)
+            stream = ours.get("_stream") or self._start(theirs["n_features_in_"], weights)
+            self._admit(stream, weights)
             stream.rows.merge(theirs["_stream"].rows, Call(self.n_jobs))
             columns = _recorded_columns(ours if ours.get("_column_labels") else theirs)
             self._store(stream.attributes() | columns)
@@ -180,11 +227,14 @@ class IncrementalPCA(ProbabilisticPCA):
         lock: Lock = own_vars(self).setdefault("_lock", Lock())
         return lock
 
-    def _start(self, features: int) -> _Stream:
-        return _Stream(_native.Accumulator(features, self.svd_solver))
+    def _start(self, features: int, weights: Weights) -> _Stream:
+        return _Stream(_native.Accumulator(features, self.svd_solver, self.halflife, weights))
 
-    def _add(self, stream: _Stream, data: Data, call: Call) -> None:
-        stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver)
+    def _admit(self, stream: _Stream, weights: Weights) -> None:
+        stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver, self.halflife, weights)
+
+    def _add(self, stream: _Stream, weights: Weights, data: Data, call: Call) -> None:
+        self._admit(stream, weights)
         if (size := self.batch_size) is not None:
             if isinstance(size, bool) or not isinstance(size, Integral):
                 raise TypeError(f"batch_size must be an integer or None, not {size!r}")
@@ -192,16 +242,21 @@ class IncrementalPCA(ProbabilisticPCA):
                 raise ValueError(f"batch_size={size} must be at least 1")
             if isinstance(data, FileData):
                 data.rows.batch_size = int(size)
-        data.feed(lambda rows: stream.rows.add(rows, call))
+        if isinstance(data, Stream) and weights.samples is not None:
+            _add_batches(stream, weights.samples, data, call)
+        else:
+            data.feed(lambda rows: stream.rows.add(rows, weights, call))
 
-    def _read_apart(self, data: Data, call: Call) -> _Stream:
-        stream = self._start(data.shape[1])
-        self._add(stream, data, call)
+    def _read_apart(self, weights: Weights, data: Data, call: Call) -> _Stream:
+        stream = self._start(data.shape[1], weights)
+        self._add(stream, weights, data, call)
         return stream
 
-    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
-        stream = self._read_apart(data, call)
+    def _solve(self, weights: Weights, data: Data, call: Call) -> dict[str, Any]:
+        stream = self._read_apart(weights, data, call)
         seen = stream.attributes()
+        if not seen["n_samples_seen_"]:
+            raise ValueError("sample_weight is zero for all rows")
         return stream.solve(seen["n_samples_seen_"], self.n_components, self.scale, call) | seen
 
     def _store(self, fitted: dict[str, Any]) -> None:
@@ -310,6 +365,22 @@ class IncrementalPCA(ProbabilisticPCA):
         super().__setstate__(state)
         if plain := own_vars(self).get("_stream"):
             self._stream = _Stream(_native.Accumulator.restore(plain["rows"]), plain["last"])
+
+
+def _add_batches(stream: _Stream, sample_weight: Array, batches: Stream, call: Call) -> None:
+    """Gives each batch the next weights of one vector."""
+    used = 0
+
+    def add(rows: object) -> None:
+        nonlocal used
+        first, used = used, used + stream.rows.rows_of(rows)
+        if used > len(sample_weight):
+            raise ValueError(f"sample_weight has {len(sample_weight)} values, but X has more rows")
+        stream.rows.add(rows, Weights(sample_weight[first:used]), call)
+
+    batches.feed(add)
+    if used < len(sample_weight):
+        raise ValueError(f"sample_weight has {len(sample_weight)} values, but X has {used} rows")
 
 
 def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from ._types import Array, Matrix
 FOR_EACH_COMPONENT = ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_")
 
 # They describe an estimator in this process, not its model.
-_TRANSIENT = ("_deleted", "_lock", "_stream", "_was_stored")
+_TRANSIENT = ("_deleted", "_lock", "_metadata_request", "_stream", "_was_stored")
 
 
 class ExactMean(TypedDict):

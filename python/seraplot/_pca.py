@@ -7,7 +7,7 @@ from ._data import Data
 from ._probabilistic import ProbabilisticPCA
 from ._random import seed_of
 from ._rank_curve import RankCurve
-from ._types import Call, Seed, Settings
+from ._types import Call, Scale, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
 
 
@@ -25,8 +25,8 @@ class PCA(ProbabilisticPCA):
         Divide each score by the square root of its variance.
     svd_solver : {"auto", "covariance", "full", "krylov", "randomized"}
         "auto" is the cheapest that keeps the accuracy promise. Only "randomized" is approximate.
-    scale : bool
-        Divide each column by its standard deviation.
+    scale : bool, "patterson" or a vector
+        Divide each column by its standard deviation, by √(f (1 - f)) with f = mean / 2, or by these numbers.
     tol : float or None
         Krylov's relative residual. None is 1e-4 in float32 and 1e-7 in float64; 0 is the rounding floor.
     iterated_power, n_oversamples : int
@@ -67,7 +67,7 @@ class PCA(ProbabilisticPCA):
         whiten: bool = False,
         *,
         svd_solver: str = "auto",
-        scale: bool = False,
+        scale: Scale = False,
         tol: float | None = None,
         iterated_power: int | str = "auto",
         n_oversamples: int = 10,
@@ -99,7 +99,7 @@ class PCA(ProbabilisticPCA):
             raise AttributeError("this model has no rank_curve_: neither 'cv' nor 'parallel' chose its rank")
         return RankCurve(**stored)
 
-    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
+    def _solve(self, weights: Weights, data: Data, call: Call) -> dict[str, Any]:
         settings: Settings = {
             "svd_solver": self.svd_solver,
             "tol": self.tol,
@@ -107,5 +107,7 @@ class PCA(ProbabilisticPCA):
             "n_oversamples": self.n_oversamples,
             "seed": seed_of(self.random_state),
         }
-        fitted = _native.fit_pca(data.native, self.n_components, self.scale, self.whiten, settings, call)
+        fitted = _native.fit_pca(
+            data.native, self.n_components, self.scale, self.whiten, weights, settings, call
+        )
         return warn_of_overflow(fitted)

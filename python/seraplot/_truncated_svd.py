@@ -5,9 +5,10 @@ from typing import Any
 from . import _native
 from ._data import Data
 from ._decomposition import Decomposition
+from ._estimator import own_vars
 from ._model import Model
 from ._random import seed_of
-from ._types import Call, Seed, Settings
+from ._types import Call, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
 
 
@@ -31,6 +32,7 @@ class TruncatedSVD(Decomposition):
     components_ : (k, p) right singular vectors
     singular_values_ : (k,)
     explained_variance_, explained_variance_ratio_ : (k,), of each column of scores; not always sorted
+    scale_ : (p,) one over the root of `feature_weight`, if that was given
     n_components_, n_features_in_, feature_names_in_, solver_
 
     Examples
@@ -65,7 +67,7 @@ class TruncatedSVD(Decomposition):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _solve(self, data: Data, call: Call) -> dict[str, Any]:
+    def _solve(self, weights: Weights, data: Data, call: Call) -> dict[str, Any]:
         settings: Settings = {
             "algorithm": self.algorithm,
             "tol": self.tol,
@@ -73,7 +75,14 @@ class TruncatedSVD(Decomposition):
             "n_oversamples": self.n_oversamples,
             "seed": seed_of(self.random_state),
         }
-        return warn_of_overflow(_native.fit_truncated_svd(data.native, self.n_components, settings, call))
+        return warn_of_overflow(
+            _native.fit_truncated_svd(data.native, self.n_components, weights, settings, call)
+        )
+
+    def _store(self, fitted: dict[str, Any]) -> None:
+        if "scale_" not in fitted:
+            own_vars(self).pop("scale_", None)
+        super()._store(fitted)
 
     def _model(self, fitted: dict[str, Any]) -> Model:
-        return {"components_": fitted["components_"]}
+        return {"components_": fitted["components_"], "scale_": fitted.get("scale_")}

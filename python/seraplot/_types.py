@@ -12,6 +12,8 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Matrix: TypeAlias = Any
 # Those of a frame's columns. pandas allows any type, not only str.
 Labels: TypeAlias = list[Any]
+# Whether to standardize, "patterson", or a vector of divisors.
+Scale: TypeAlias = "bool | str | Matrix"
 Seed: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
 Path: TypeAlias = str | PathLike[str]
 Progress: TypeAlias = Callable[[str, int, float], None]
@@ -30,6 +32,15 @@ _DEFAULT_CALL = Call()
 def quiet_call(n_jobs: int | None) -> Call:
     """A call without progress. Making the usual one anew would add a tenth to the time of one row."""
     return _DEFAULT_CALL if n_jobs is None else Call(n_jobs)
+
+
+class Weights(NamedTuple):
+    """What a fit is told about the rows, columns and cells of X. The vectors are contiguous float64."""
+
+    samples: Array | None = None
+    features: Array | None = None
+    # If given, NaN and this marker are read as the mean of their column.
+    mean_fills: float | None = None
 
 
 class Settings(TypedDict):

@@ -12,6 +12,27 @@ void kernel::copy(Launch& launch) {
     });
 }
 
+void kernel::screen(Launch& launch) {
+    with_types(launch, [&](auto stored, auto real) {
+        using Stored = decltype(stored);
+        using Real = decltype(real);
+        const View from = launch.next<View>().checked<Stored, Real>();
+        const View to = launch.next<View>().checked<Real>();
+        const double* roots = launch.next<const double*>();
+        const Real marker = launch.next<double>();
+        if (roots) require_allocated(roots, sizeof(double) * (from.shift_axis ? to.rows : to.columns), "roots");
+        for (i64 i = 0; i < to.rows; i++)
+            for (i64 j = 0; j < to.columns; j++) {
+                const auto& shift = static_cast<const Shift<Real>*>(from.shifts)[from.shift_axis ? j : i];
+                const Real x = static_cast<Real>(from.at<Stored>(i, j));
+                const Real root = roots ? roots[from.shift_axis ? i : j] : 1;
+                Real value = shift.gain == 0 ? shift.bias : from.read<Stored, Real>(i, j);
+                if (std::isnan(x) || x == marker) value = shift.fill;
+                to.at<Real>(i, j) = root == 0 ? 0 : root * value;
+            }
+    });
+}
+
 void kernel::add_up(Launch& launch) {
     with_floats(launch, [&](auto stored, auto real) {
         using Stored = decltype(stored);

@@ -37,7 +37,7 @@ struct Half {
 };
 
 template <class Real> struct Shift {
-    Real origin, gain, bias, padding;
+    Real origin, gain, bias, fill;
 };
 
 // As in common.cuh.
@@ -115,7 +115,7 @@ template <class Visit> void with_floats(const Launch& launch, Visit visit) {
 using Kernel = void(Launch&);
 
 namespace kernel {
-Kernel copy, add_up, finish, side_by_side;             // cells.cpp
+Kernel copy, screen, add_up, finish, side_by_side;     // cells.cpp
 Kernel column_sums, column_bounds, quadratic, expand;  // lines.cpp
 Kernel product;                                        // product.cpp
 Kernel reduce, eigenvalues, eigenvectors;              // eigen.cpp

@@ -13,6 +13,7 @@ struct Function {
 const std::map<std::string, Kernel*> KERNELS = {
     {"copy", kernel::copy},
     {"add_up", kernel::add_up},
+    {"screen", kernel::screen},
     {"finish", kernel::finish},
     {"side_by_side", kernel::side_by_side},
     {"column_sums", kernel::column_sums},

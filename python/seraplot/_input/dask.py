@@ -68,7 +68,7 @@ class Chunks:
         return self._entries
 
     def reduce(self, request: dict[str, Any]) -> Any:
-        if request["pass"] in self._answered and "scale" not in request:
+        if request["pass"] in self._answered and not request.keys() & {"scale", "roots", "marker"}:
             return self._moments
         return self._run(request).partial
 

@@ -2,17 +2,21 @@
 
 use numpy::PyReadwriteArray2;
 use numpy::ndarray::{Array1, Array2};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Context, Operator, Options, Pca, PcaParams, Precision, Rank, Report, Svd, TruncatedSvd};
+use seraplot::{
+    Context, Operator, Options, Pca, PcaParams, Precision, Rank, Report, Svd, TruncatedSvd, Weighting,
+};
 
-use crate::arrays::{export, export_finite, vector};
+use crate::arrays::{export, export_finite, largest, vector};
 use crate::call::Call;
 use crate::input::{Held, Job};
 use crate::model::exact_mean_attribute;
 use crate::params::{Settings, count, flag, rank};
 use crate::resampling;
+use crate::weights::{self, Scale, Weights};
 
 const SINGULAR: &str = "the singular values of X";
 
@@ -56,7 +60,21 @@ fn attributes<'py>(
     Ok(fitted)
 }
 
+/// Where a variance leaves the float type, a model uses `s² / (n_samples_ - 1)`. Weights may have another divisor.
+fn require_variances(pca: &Pca, precision: Precision) -> PyResult<()> {
+    let range = largest(precision).recip() * 4.0..largest(precision);
+    let is_lost = |(variance, &s): (&f64, &f64)| s > 0.0 && !range.contains(variance);
+    let is_plain = (pca.degrees_of_freedom / (pca.samples.max(2) - 1) as f64 - 1.0).abs() < 1e-9;
+    if !is_plain && pca.explained_variance.iter().zip(&pca.singular_values).any(is_lost) {
+        return Err(PyValueError::new_err(
+            "the weighted variances of X are outside the range of the float type; rescale X",
+        ));
+    }
+    Ok(())
+}
+
 pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bound<PyDict>> {
+    require_variances(&pca, precision)?;
     let exact_mean = exact_mean_attribute(py, pca.exact_mean(precision))?;
     let vectors = [pca.singular_values, pca.explained_variance, pca.explained_variance_ratio];
     let fitted = attributes(py, precision, pca.components, vectors, pca.report)?;
@@ -70,15 +88,20 @@ pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bo
     Ok(fitted)
 }
 
-impl Job for PcaParams {
+struct FitPca {
+    params: PcaParams,
+    weighting: Weighting,
+}
+
+impl Job for FitPca {
     type Output = Pca;
 
     fn least_columns(&self, shape: [usize; 2]) -> usize {
-        self.rank.at_most(shape)
+        self.params.rank.at_most(shape)
     }
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Pca> {
-        Pca::fit(cx, op, &self)
+        Pca::fit_weighted(cx, op, &self.params, &self.weighting)
     }
 }
 
@@ -88,39 +111,51 @@ pub fn fit_pca<'py>(
     n_components: &Bound<'py, PyAny>,
     scale: &Bound<PyAny>,
     whiten: &Bound<PyAny>,
+    weights: Weights,
     settings: Settings,
     call: Call,
 ) -> PyResult<Bound<'py, PyDict>> {
     // Only `project` uses it, but an error there would come after the whole fit.
     flag("whiten", whiten)?;
+    let Scale { standardize, divisors } = weights::scale(scale)?;
+    let weighting = weights.weighting(x.input()?.shape()[0], divisors)?;
     let py = n_components.py();
-    let mut params =
-        PcaParams { rank: Rank::All, scale: flag("scale", scale)?, options: settings.options()? };
+    let mut params = PcaParams { rank: Rank::All, scale: standardize, options: settings.options()? };
     let mut evidence = None;
     if let Some(rule) = resampling::rule(n_components) {
+        if !weighting.is_plain() {
+            return Err(PyValueError::new_err(format!(
+                "n_components={n_components:?} cannot be used with sample_weight, feature_weight, missing values, \
+                 or a scale other than True and False; give a number or a fraction"
+            )));
+        }
         let curve = resampling::choose(py, &x, rule, &params, &call)?;
         params.rank = Rank::Count(curve.rank);
         evidence = Some(resampling::curve_attribute(py, rule, curve)?);
     } else {
         params.rank = rank(n_components)?;
     }
-    let (pca, precision) = run(py, &x, &call, params)?;
+    let (pca, precision) = run(py, &x, &call, FitPca { params, weighting })?;
     let fitted = pca_attributes(py, pca, precision)?;
     fitted.set_item(intern!(py, "_rank_curve"), evidence)?;
     Ok(fitted)
 }
 
-struct FitTruncatedSvd(Rank, Options);
+struct FitTruncatedSvd {
+    rank: Rank,
+    options: Options,
+    weighting: Weighting,
+}
 
 impl Job for FitTruncatedSvd {
     type Output = TruncatedSvd;
 
     fn least_columns(&self, shape: [usize; 2]) -> usize {
-        self.0.at_most(shape)
+        self.rank.at_most(shape)
     }
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<TruncatedSvd> {
-        TruncatedSvd::fit(cx, op, self.0, &self.1)
+        TruncatedSvd::fit_weighted(cx, op, self.rank, &self.options, &self.weighting)
     }
 }
 
@@ -128,13 +163,20 @@ impl Job for FitTruncatedSvd {
 pub fn fit_truncated_svd<'py>(
     x: Held,
     n_components: &Bound<'py, PyAny>,
+    weights: Weights,
     settings: Settings,
     call: Call,
 ) -> PyResult<Bound<'py, PyDict>> {
     let py = n_components.py();
-    let (svd, precision) = run(py, &x, &call, FitTruncatedSvd(rank(n_components)?, settings.options()?))?;
+    let weighting = weights.weighting(x.input()?.shape()[0], None)?;
+    let job = FitTruncatedSvd { rank: rank(n_components)?, options: settings.options()?, weighting };
+    let (svd, precision) = run(py, &x, &call, job)?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];
-    attributes(py, precision, svd.components, vectors, svd.report)
+    let fitted = attributes(py, precision, svd.components, vectors, svd.report)?;
+    if let Some(scale) = svd.scale {
+        fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
+    }
+    Ok(fitted)
 }
 
 struct Decompose(Option<usize>, Options);

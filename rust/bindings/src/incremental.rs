@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -10,23 +11,29 @@ use seraplot::{Context, Operator, PcaParams, Precision, Solver};
 use crate::call::{Call, exception};
 use crate::fit::pca_attributes;
 use crate::input::{Held, Input, Job};
-use crate::params::{flag, rank, solver};
+use crate::params::{flag, number, rank, solver};
 use crate::stream_state;
+use crate::weights::{self, Scale, Weights};
 
 /// Its lock is only taken without the GIL, because whoever holds it may be waiting for the GIL.
 #[pyclass(frozen, module = "seraplot._native")]
 pub struct Accumulator(Mutex<seraplot::Accumulator>);
 
-impl Job for &mut seraplot::Accumulator {
+struct Add<'a> {
+    state: &'a mut seraplot::Accumulator,
+    weights: Option<&'a [f64]>,
+}
+
+impl Job for Add<'_> {
     type Output = ();
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<()> {
-        self.add(cx, op)
+        self.state.add(cx, op, self.weights)
     }
 }
 
-fn params(n_components: &Bound<PyAny>, scale: &Bound<PyAny>) -> PyResult<PcaParams> {
-    Ok(PcaParams { rank: rank(n_components)?, scale: flag("scale", scale)?, ..Default::default() })
+fn halflife_of(value: Option<&Bound<PyAny>>) -> PyResult<Option<f64>> {
+    value.map(|value| number("halflife", value)).transpose()
 }
 
 /// The error for an unknown name lists only the solvers that a stream has.
@@ -46,8 +53,15 @@ impl Accumulator {
 impl Accumulator {
     /// No rows yet.
     #[new]
-    fn new(features: usize, svd_solver: &Bound<PyAny>) -> PyResult<Self> {
-        let state = seraplot::Accumulator::new(features, stream_solver(svd_solver)?);
+    fn new(
+        features: usize,
+        svd_solver: &Bound<PyAny>,
+        halflife: Option<&Bound<PyAny>>,
+        weights: Weights,
+    ) -> PyResult<Self> {
+        let halflife = halflife_of(halflife)?;
+        let state = seraplot::Accumulator::new(features, stream_solver(svd_solver)?)
+            .and_then(|state| state.with_weights(weights.features(), halflife));
         Ok(Self(state.map_err(exception)?.into()))
     }
 
@@ -58,22 +72,33 @@ impl Accumulator {
         scale: &Bound<PyAny>,
         whiten: &Bound<PyAny>,
         svd_solver: &Bound<PyAny>,
+        halflife: Option<&Bound<PyAny>>,
+        weights: Weights,
     ) -> PyResult<()> {
         flag("whiten", whiten)?;
-        let (rank, solver) = (params(n_components, scale)?.rank, stream_solver(svd_solver)?);
-        let admit =
-            |state: &mut seraplot::Accumulator| state.admit_rank(rank).and(state.admit_solver(solver));
+        let rank = rank(n_components)?;
+        let solver = stream_solver(svd_solver)?;
+        let halflife = halflife_of(halflife)?;
+        let features = weights.features();
+        let divisors = weights::scale(scale)?.divisors;
+        let admit = |state: &mut seraplot::Accumulator| {
+            state.admit_rank(rank)?;
+            state.admit_solver(solver)?;
+            state.admit_weights(features.as_ref(), halflife)?;
+            state.admit_divisors(divisors)
+        };
         scale.py().detach(|| self.with(admit)).map_err(exception)
     }
 
     /// Takes in a batch. On an error nothing has changed.
-    fn add(&self, py: Python, x: Held, call: Call) -> PyResult<()> {
+    fn add(&self, py: Python, x: Held, weights: Weights, call: Call) -> PyResult<()> {
+        let weights = weights.samples()?;
         let input = x.input()?;
         call.run(py, |cx| {
             self.with(|state| match (state.is_few(input.shape()[0]), input) {
-                (true, Input::Dense(x)) => state.add_few(cx, x),
-                (true, Input::Sparse(x)) => state.add_few_sparse(cx, &x.checked(cx)?),
-                (_, input) => input.run(cx, state),
+                (true, Input::Dense(x)) => state.add_few(cx, x, weights),
+                (true, Input::Sparse(x)) => state.add_few_sparse(cx, &x.checked(cx)?, weights),
+                (_, input) => input.run(cx, Add { state, weights }),
             })
         })
     }
@@ -97,16 +122,38 @@ impl Accumulator {
         scale: &Bound<PyAny>,
         call: Call,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (py, params) = (n_components.py(), params(n_components, scale)?);
-        let (pca, single) =
-            call.run(py, |cx| self.with(|state| Ok((state.solve(cx, &params)?, state.all_single))))?;
-        pca_attributes(py, pca, if single { Precision::Single } else { Precision::Double })
+        let py = n_components.py();
+        let Scale { standardize, divisors } = weights::scale(scale)?;
+        let params = PcaParams { rank: rank(n_components)?, scale: standardize, ..Default::default() };
+        let (pca, single, rows) = call.run(py, |cx| {
+            self.with(|state| Ok((state.solve(cx, &params, divisors)?, state.all_single, state.shape()[0])))
+        })?;
+        let fitted = pca_attributes(py, pca, if single { Precision::Single } else { Precision::Double })?;
+        fitted.set_item("n_samples_seen_", rows).map(|()| fitted)
     }
 
     /// The rows and the features seen.
     #[getter]
     fn shape(&self, py: Python) -> (usize, usize) {
         py.detach(|| self.with(|state| state.shape().into()))
+    }
+
+    /// The half-life in rows.
+    #[getter]
+    fn halflife(&self, py: Python) -> Option<f64> {
+        py.detach(|| self.with(|state| state.halflife))
+    }
+
+    /// The number of rows in a batch.
+    #[staticmethod]
+    fn rows_of(x: Held) -> PyResult<usize> {
+        Ok(x.input()?.shape()[0])
+    }
+
+    /// The weights of the columns.
+    #[getter]
+    fn feature_weight<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyArray1<f64>>> {
+        py.detach(|| self.with(|state| state.feature_weights.clone())).map(|weights| weights.into_pyarray(py))
     }
 
     /// The state as plain data, for `restore`.

@@ -21,6 +21,7 @@ mod resampling;
 mod rotation;
 mod stream_state;
 mod threads;
+mod weights;
 
 use pyo3::prelude::*;
 

@@ -1,14 +1,16 @@
 //! The wire format of a pass over blocks of rows: a [`Request`] and a [`Partial`] as dictionaries of arrays, which
 //! can travel to a worker and back. Nothing is stored in it, so it may change in any release.
 
-use numpy::IntoPyArray;
-use numpy::ndarray::{Array, Dimension};
+use std::sync::Arc;
+
+use numpy::ndarray::{Array, Array1, Dimension};
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PySlice};
 use seraplot::{
-    Centre, Centring, Context, Dither, InstructionSet, Moments, Noise, Operator, Order, Partial, Pass,
-    Precision, Reading, Request, Scatter,
+    Centre, Centring, Context, Dither, Fill, Gaps, InstructionSet, Moments, Noise, Operator, Order, Partial,
+    Pass, Precision, Reading, Request, RowWeights, Scatter, Weight,
 };
 
 use crate::arrays::owned;
@@ -60,10 +62,37 @@ pub fn write_request(py: Python, Request { pass, reading }: Request) -> PyResult
         write_centre(&record, centre)?;
     }
     reading.scale.map(|scale| put(&record, "scale", scale)).transpose()?;
+    record.set_item("masked", reading.masked)?;
+    if let Some(weights) = reading.weights {
+        record.set_item("roots", PyArray1::from_slice(py, weights.roots()))?;
+        record.set_item("one", weights.weight().one)?;
+    }
+    if let Some(Gaps { marker, fill }) = reading.gaps.as_deref() {
+        record.set_item("marker", marker)?;
+        if let Fill::Values(values) = fill {
+            put(&record, "fill", values.clone())?;
+        }
+    }
     matrix.map(|matrix| put(&record, "matrix", matrix)).transpose()?;
     Ok(record)
 }
 
+fn read_gaps(record: &Bound<PyAny>) -> PyResult<Arc<Gaps>> {
+    let fill = optional(record, "fill")?.map_or(Fill::Indicator, Fill::Values);
+    Ok(Arc::new(Gaps { marker: record.get_item("marker")?.extract()?, fill }))
+}
+
+/// The weights of a block. Only its own are copied.
+fn read_weights(record: &Bound<PyAny>, first_row: usize, rows: usize) -> PyResult<RowWeights> {
+    let own = PySlice::new(record.py(), first_row as isize, (first_row + rows) as isize, 1);
+    let roots: Array1<f64> = owned("roots", &record.get_item("roots")?.get_item(own)?)?;
+    if roots.len() != rows {
+        return Err(PyValueError::new_err("X has more rows than it declares, and than there are weights"));
+    }
+    RowWeights::of(roots.iter().copied(), record.get_item("one")?.extract()?).map_err(exception)
+}
+
+/// It leaves out the weights, which each block reads for itself.
 fn read_request(record: &Bound<PyAny>) -> PyResult<Request> {
     let pass = match &*record.get_item("pass")?.extract::<String>()? {
         "diagonal" => Pass::Moments(Order::Diagonal),
@@ -86,6 +115,9 @@ fn read_request(record: &Bound<PyAny>) -> PyResult<Request> {
         transposed: false,
         precision: if flag(record, "single")? { Precision::Single } else { Precision::Double },
         quantized: flag(record, "quantized")?.then(Dither::default),
+        weights: None,
+        gaps: record.contains("marker")?.then(|| read_gaps(record)).transpose()?,
+        masked: flag(record, "masked")?,
     };
     Ok(Request { pass, reading })
 }
@@ -93,7 +125,10 @@ fn read_request(record: &Bound<PyAny>) -> PyResult<Request> {
 fn write_partial(py: Python, partial: Partial) -> PyResult<Bound<PyDict>> {
     let record = PyDict::new(py);
     match partial {
-        Partial::Moments(Moments { rows, centre, scatter, noise }) => {
+        Partial::Moments(Moments { rows, weight, centre, scatter, noise }) => {
+            record.set_item("weight", weight.total)?;
+            record.set_item("pairs", weight.pairs)?;
+            record.set_item("one", weight.one)?;
             record.set_item("rows", rows)?;
             write_centre(&record, centre)?;
             for (key, variance) in
@@ -138,14 +173,12 @@ pub fn read_partial(record: &Bound<PyAny>) -> PyResult<Partial> {
         Some(squares) => Scatter::Diagonal(squares),
         None => Scatter::Full(array(record, "scatter")?),
     };
-    let variance = |key| record.get_item(key)?.extract();
-    let noise = Noise {
-        cell: variance("cell_noise")?,
-        row: variance("row_noise")?,
-        column: variance("column_noise")?,
-    };
+    let number = |key| record.get_item(key)?.extract();
+    let noise =
+        Noise { cell: number("cell_noise")?, row: number("row_noise")?, column: number("column_noise")? };
     Ok(Partial::Moments(Moments {
         rows: record.get_item("rows")?.extract()?,
+        weight: Weight { total: number("weight")?, pairs: number("pairs")?, one: number("one")? },
         centre: read_centre(record)?,
         scatter,
         noise,
@@ -155,13 +188,14 @@ pub fn read_partial(record: &Bound<PyAny>) -> PyResult<Partial> {
 struct OnBlock<'a> {
     request: &'a Request,
     first_row: usize,
+    weights: Option<RowWeights>,
 }
 
 impl Job for OnBlock<'_> {
     type Output = Partial;
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Partial> {
-        self.request.run(cx, op, self.first_row)
+        self.request.run(cx, op, self.first_row, self.weights)
     }
 }
 
@@ -185,12 +219,19 @@ pub fn run_pass<'py>(
     blocks: &Bound<PyAny>,
     call: Call,
 ) -> PyResult<Option<Bound<'py, PyDict>>> {
-    let (py, request) = (request.py(), &read_request(request)?);
+    let record = request;
+    let (py, request) = (record.py(), &read_request(record)?);
     let merged = blocks.try_iter()?.try_fold(None, |earlier, pair| {
         let (first_row, x): (usize, Held) = pair?.extract()?;
         let input = x.input()?;
-        call.run(py, |cx| merge(cx, request, earlier, input.run(cx, OnBlock { request, first_row })?))
-            .map(Some)
+        let weights = record
+            .contains("roots")?
+            .then(|| read_weights(record, first_row, input.shape()[0]))
+            .transpose()?;
+        call.run(py, |cx| {
+            merge(cx, request, earlier, input.run(cx, OnBlock { request, first_row, weights })?)
+        })
+        .map(Some)
     })?;
     merged.map(|partial| write_partial(py, partial)).transpose()
 }

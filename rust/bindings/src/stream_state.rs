@@ -1,10 +1,11 @@
 //! The state of `IncrementalPCA` as one flat dictionary of numbers and arrays. Stored models hold it, so a change
 //! here needs a new format version.
 
+use numpy::ndarray::{Array1, Array2};
 use pyo3::exceptions::{PyKeyError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Accumulator, Centre, CheckedGram, Moments, Noise, Scatter, Substitution, Summary};
+use seraplot::{Accumulator, Centre, CheckedGram, Moments, Noise, Scatter, Substitution, Summary, Weight};
 
 use crate::call::exception;
 use crate::incremental::stream_solver;
@@ -16,8 +17,18 @@ pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
     record.set_item("epsilon_squares", state.epsilon_squares)?;
     record.set_item("all_single", state.all_single)?;
     put(&record, "waiting", state.waiting)?;
+    // What weights add is only there if it says something.
+    if state.waiting_weights.iter().any(|&weight| weight != 1.0) {
+        put(&record, "waiting_weights", Array1::from(state.waiting_weights))?;
+    }
+    state.feature_weights.map(|weights| put(&record, "feature_weight", weights)).transpose()?;
+    state.halflife.map(|halflife| record.set_item("halflife", halflife)).transpose()?;
     let Some(Summary { moments, spread, gram, factor }) = state.summary else { return Ok(record) };
     record.set_item("rows", moments.rows)?;
+    if moments.weight != Weight::of_rows(moments.rows) {
+        record.set_item("weight", moments.weight.total)?;
+        record.set_item("weight_pairs", moments.weight.pairs)?;
+    }
     put(&record, "squares", moments.scatter.diagonal().to_owned())?;
     put(&record, "origin", moments.centre.origin)?;
     put(&record, "offset", moments.centre.offset)?;
@@ -51,18 +62,33 @@ pub fn read(record: &Bound<PyAny>) -> PyResult<Accumulator> {
 }
 
 fn read_unchecked(record: &Bound<PyAny>) -> PyResult<Accumulator> {
+    let waiting: Array2<f64> = array(record, "waiting")?;
+    let weights: Option<Array1<f64>> = optional(record, "waiting_weights")?;
     Ok(Accumulator {
+        waiting_weights: weights.map_or_else(|| vec![1.0; waiting.nrows()], |weights| weights.to_vec()),
+        feature_weights: optional(record, "feature_weight")?,
+        halflife: number(record, "halflife")?,
         solver: stream_solver(&record.get_item("svd_solver")?)?,
         summary: record.contains("rows")?.then(|| read_summary(record)).transpose()?,
-        waiting: array(record, "waiting")?,
+        waiting,
         epsilon_squares: record.get_item("epsilon_squares")?.extract()?,
         all_single: record.get_item("all_single")?.extract()?,
     })
 }
 
+fn number(record: &Bound<PyAny>, key: &str) -> PyResult<Option<f64>> {
+    record.contains(key)?.then(|| record.get_item(key)?.extract()).transpose()
+}
+
 fn read_summary(record: &Bound<PyAny>) -> PyResult<Summary> {
+    let rows = record.get_item("rows")?.extract()?;
+    let weight = match number(record, "weight")? {
+        Some(total) => Weight { total, pairs: record.get_item("weight_pairs")?.extract()?, one: 1.0 },
+        None => Weight::of_rows(rows),
+    };
     let moments = Moments {
-        rows: record.get_item("rows")?.extract()?,
+        rows,
+        weight,
         centre: Centre { origin: array(record, "origin")?, offset: array(record, "offset")? },
         scatter: Scatter::Diagonal(array(record, "squares")?),
         noise: Noise::default(),

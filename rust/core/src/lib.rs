@@ -43,8 +43,8 @@ pub use linalg::{cholesky, invert_triangle};
 pub use model::*;
 pub use ndarray;
 pub use pass::{
-    Affine, Block, BlockSource, Centre, Centring, Contributions, Costs, Dither, Facts, Formula, Gram,
-    Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks, Scatter,
-    Support, Transform,
+    Affine, Block, BlockSource, Centre, Centring, Contributions, Costs, Dither, Facts, Fill, Formula, Gaps,
+    Gram, Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks,
+    RowWeights, Scatter, Support, Transform, Weight,
 };
-pub use solver::{Options, Report, Solver, flip_signs};
+pub use solver::{Divisors, Options, Report, Solver, Weighting, flip_signs};

@@ -56,7 +56,8 @@ fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
     ];
     for (centring, scale, matrix) in readings {
         for transposed in [false, true].into_iter().filter(|&transposed| !transposed || transposable) {
-            let reading = Reading { centring: centring.clone(), scale: scale.clone(), transposed, ..plain };
+            let reading =
+                Reading { centring: centring.clone(), scale: scale.clone(), transposed, ..plain.clone() };
             let a = if transposed { matrix.t() } else { matrix.view() };
             let q = sample(a.ncols(), 9).mapv(f64::cos);
             let image = a.dot(&q);

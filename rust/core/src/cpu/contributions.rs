@@ -18,7 +18,7 @@ use crate::pass::{Contributions, Formula, Operator, Output};
 impl Dense<'_> {
     /// Writes the contribution of each cell.
     pub fn contributions(&self, cx: &Context, form: &Contributions, out: Output) -> Result<()> {
-        write(cx, Source::Dense(*self), form, out, || self.extent(cx).map(drop))
+        write(cx, Source::Dense(*self), form, out, || self.extent_under(cx, &form.scores.reading).map(drop))
     }
 }
 
@@ -26,6 +26,7 @@ impl Sparse<'_> {
     /// Writes the contribution of each cell, stored or not.
     pub fn contributions(&self, cx: &Context, form: &Contributions, out: Output) -> Result<()> {
         let canonical = self.to_canonical(cx)?;
+        let canonical = canonical.fit_for(cx, &form.scores.reading)?;
         write(cx, Source::Sparse(&canonical), form, out, || canonical.bounds().map(drop))
     }
 }

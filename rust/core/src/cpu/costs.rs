@@ -37,7 +37,8 @@ impl Costs {
     ) -> Self {
         let (cells, size) = (shape[0] as f64 * shape[1] as f64, reading.precision.size());
         // Bytes go through the 16-bit products unrounded.
-        let speed_up = if element.size() == 1 && !reading.transposed { 3.0 } else { 1.0 };
+        let speed_up =
+            if element.size() == 1 && !reading.transposed && reading.only_shifts() { 3.0 } else { 1.0 };
         Self {
             read: READ * cells * (element.size() + size) as f64 / 2.0,
             vector: NORMAL * cells * size as f64,

@@ -1,6 +1,6 @@
 //! A dense matrix in host memory as an operator.
 
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
 use super::combinations::combinations;
 use super::extent::extent;
@@ -10,10 +10,10 @@ use super::gram::{AsInt16, Products, exact_gram, for_bytes, gram};
 use super::load::{Loader, Source};
 use super::measure::Measure;
 use super::normal::{can_follow_rows, normal};
+use super::product;
 use super::project::apply;
 use super::sums::column_sums;
-use super::{product, residual};
-use crate::base::{Context, Error, Precision, Result};
+use crate::base::{Context, Error, Precision, Result, zeros};
 use crate::data::Dense;
 use crate::kernel::int16::{Int16, note};
 use crate::kernel::simd::Real;
@@ -54,7 +54,7 @@ impl Dense<'_> {
         origin: Array1<f64>,
     ) -> Result<Moments> {
         // The origin is one that the loader can hold, so that it adds no second term.
-        let exact = self.stored().size() == 1 && reading.scale.is_none();
+        let exact = self.stored().size() == 1 && reading.only_shifts();
         let origin = match (exact, reading.precision) {
             (true, _) => origin.mapv(f64::round),
             (false, Precision::Single) => origin.mapv(|point| f64::from(point as f32)),
@@ -65,13 +65,13 @@ impl Dense<'_> {
         if order == Order::Diagonal && self.dim()[0] < 4 * self.dim()[1] {
             shifted.precision = Precision::Double;
         }
-        let folded = Folded::new(*self, self.dim()[1], shifted.precision);
+        let folded = Folded::new(*self, reading, self.dim()[1], shifted.precision);
         let mut total =
             folded.as_ref().map_or(*self, |folded| folded.rest).sums(cx, &shifted, order, exact)?;
         if let Some(folded) = folded {
             folded.unfold(folded.wide.sums(cx, &folded.reading(&shifted), order, exact)?, &mut total);
         }
-        Ok(Moments::from_sums(self.dim()[0], origin, total.0, total.1))
+        Ok(Moments::from_sums(reading, self.dim()[0], origin, total.0, total.1))
     }
 
     /// The column sums of A, and its products. `bytes` says that its values are differences of bytes.
@@ -100,19 +100,21 @@ impl Dense<'_> {
 
     fn quantized_moments(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Moments> {
         let (n, scale) = (self.dim()[0], reading.scale.as_ref());
-        let origin = reading
-            .centre()
-            .map_or_else(|| provisional_origin(*self), |centre| Ok(centre.in_units(scale)))?;
+        let origin = reading.centre().map_or_else(
+            || provisional_origin(*self, reading, 0..self.dim()[1]),
+            |centre| Ok(centre.in_units(scale)),
+        )?;
         Moments::settled(origin, scale, |origin| {
             let shifted = reading.centred(Centring::about(origin.clone()));
             let Products { matrix, sums, noise } = self.quantized_products(cx, &shifted, multiplier)?;
             let mut moments = Moments::from_sums(
+                reading,
                 n,
                 origin,
                 sums.row(note::QUANTIZED_SUM).to_owned(),
                 Scatter::Full(matrix),
             );
-            moments.centre.offset = &sums.row(note::SUM) / n as f64;
+            moments.centre.offset = &sums.row(note::SUM) / moments.weight().max(f64::MIN_POSITIVE);
             Ok(Moments { noise, ..moments })
         })
     }
@@ -124,8 +126,8 @@ impl Dense<'_> {
         };
         // Each member of a group is multiplied by the others' zeros too, so its rows must be short.
         let width = out.ncols().max(self.dim()[1] / 4);
-        let Some(folded) =
-            Folded::new(*self, width, T::ELEMENT.precision()).filter(|_| !map.reading.transposed)
+        let Some(folded) = Folded::new(*self, &map.reading, width, T::ELEMENT.precision())
+            .filter(|_| !map.reading.transposed)
         else {
             return run(*self, map, out);
         };
@@ -168,16 +170,17 @@ impl Operator for Dense<'_> {
             return self.quantized_moments(cx, reading, &multiplier);
         }
         let pass = |origin| self.moments_about(cx, reading, order, origin);
+        let is_whole = reading.weights.is_none() && !reading.screens();
         // Of few rows, reading those for a median would be much of the work.
-        let origin = match order == Order::Diagonal && Moments::suits_any_origin(self.dim()[0]) {
+        let origin = match order == Order::Diagonal && is_whole && Moments::suits_any_origin(self.dim()[0]) {
             true => self.row_to_array(0),
-            false => provisional_origin(*self)?,
+            false => provisional_origin(*self, reading, 0..self.dim()[1])?,
         };
         Moments::settled(origin, reading.scale.as_ref(), pass)
     }
 
-    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
-        extent(cx, &Loader::new(cx, Source::Dense(*self), &Reading::plain(Precision::Double))?)
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        extent(cx, &Loader::new(cx, Source::Dense(*self), &reading.screening())?, reading.weights.as_ref())
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
@@ -197,15 +200,24 @@ impl Operator for Dense<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
-        // Subtracting the mean afterwards spares the tiles a copy.
-        let (reading, rank_one) = match (&reading.centring, &reading.scale) {
-            (Centring::Implicit(centre), None) => {
-                let axis = Axis(usize::from(!reading.transposed));
-                (&reading.centred(Centring::None), Some((axis, -centre.in_units(None))))
-            }
-            _ => (reading, None),
+        let is_explicit = matches!(reading.centring, Centring::Explicit(_));
+        if is_explicit || reading.skips_cells() || reading.scale.is_some() || reading.gaps.is_some() {
+            return in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), None, None));
+        }
+        // Subtracting the mean and weighing the rows afterwards spares the tiles a copy.
+        let bare = &Reading { transposed: reading.transposed, ..Reading::plain(reading.precision) };
+        let rank_one =
+            reading.centre().map(|centre| (Axis(usize::from(!reading.transposed)), -centre.in_units(None)));
+        let run = |q: ArrayView2<f64>, weights| {
+            Ok(in_precision!(cx, Source::Dense(*self), bare, a => normal(cx, a, q, rank_one, weights)?))
         };
-        in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), rank_one))
+        match &reading.weights {
+            Some(weights) if reading.transposed => {
+                let roots = ArrayView1::from(weights.roots()).insert_axis(Axis(1));
+                run((q * &roots).view(), None).map(|product| product * roots)
+            }
+            weights => run(q.view(), weights.as_ref().map(|weights| weights.roots())),
+        }
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
@@ -214,7 +226,9 @@ impl Operator for Dense<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-        residual(cx, self, self.dim()[0], reading, axes)
+        let mut distances = zeros::<f64>(self.dim()[0], 1)?;
+        self.measure_in(cx, &Quadratic::residual(reading.clone(), axes), distances.view_mut())?;
+        Ok(distances.sum())
     }
 }
 
@@ -226,7 +240,7 @@ impl Dense<'_> {
         let finite = self.images(cx, map, out.view_mut())?;
         // With no components the output cannot show a NaN.
         if !finite || out.is_empty() {
-            self.extent(cx)?;
+            self.extent_under(cx, &map.reading)?;
         }
         if finite { Ok(()) } else { Err(Error::overflow::<T>()) }
     }
@@ -234,6 +248,10 @@ impl Dense<'_> {
     fn measure_in<T: Real>(&self, cx: &Context, form: &Quadratic, out: ArrayViewMut2<T>) -> Result<()> {
         form.map.check(self.dim(), out.view(), 1)?;
         let finite = Measure::new(cx, Source::Dense(*self), form)?.all(cx, out)?;
-        if finite { Ok(()) } else { self.extent(cx).and(Err(Error::overflow::<T>())) }
+        if finite {
+            Ok(())
+        } else {
+            self.extent_under(cx, &form.map.reading).and(Err(Error::overflow::<T>()))
+        }
     }
 }

@@ -6,9 +6,11 @@ use super::load::Loader;
 use crate::base::{Context, Error, Result, Stripes, buffer, chunks};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
+use crate::pass::RowWeights;
 
 /// The least and the greatest value of each column, or an error that names the first cell that is not finite.
-pub fn extent(cx: &Context, a: &Loader<f64>) -> Result<[Array1<f64>; 2]> {
+/// Rows of weight 0 are passed over.
+pub fn extent(cx: &Context, a: &Loader<f64>, weights: Option<&RowWeights>) -> Result<[Array1<f64>; 2]> {
     let [n, p] = a.shape;
     cx.begin_pass(n);
     // A bad cell is a stripe's result and no failure, because an earlier stripe may yet find an earlier one.
@@ -19,7 +21,9 @@ pub fn extent(cx: &Context, a: &Loader<f64>) -> Result<[Array1<f64>; 2]> {
             let mut bounds = Bounds::of_nothing(p)?;
             for rows in chunks(stripe, a.tile_height()) {
                 a.load_rows(rows.clone(), 0..p, tile, spare)?;
-                for (i, row) in rows.clone().enumerate() {
+                let counts =
+                    |&(_, row): &(usize, usize)| weights.is_none_or(|weights| weights.roots()[row] > 0.0);
+                for (i, row) in rows.clone().enumerate().filter(counts) {
                     if let Some(column) = first_not_finite(tile.row(i)) {
                         bounds.fault = Some(Error::NotFinite { row, column, value: tile.row(i)[column] });
                         return Ok(bounds);

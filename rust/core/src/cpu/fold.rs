@@ -19,11 +19,15 @@ pub struct Folded<'a> {
 
 impl<'a> Folded<'a> {
     /// Groups as many rows as fit a vector if each takes `width` lanes. `None` if they do not follow each
-    /// other in memory, or if that is fewer than two.
-    pub fn new(x: Dense<'a>, width: usize, precision: Precision) -> Option<Self> {
+    /// other in memory, if that is fewer than two, or if the reading has weights or gaps.
+    pub fn new(x: Dense<'a>, reading: &Reading, width: usize, precision: Precision) -> Option<Self> {
         let ([n, p], [row_step, step]) = (x.dim(), x.strides());
         let group = (LINE / precision.size()).checked_div(width).filter(|&group| group >= 2)?;
-        if n < MIN_ROWS || row_step != step * p as isize {
+        if n < MIN_ROWS
+            || row_step != step * p as isize
+            || reading.weights.is_some()
+            || reading.gaps.is_some()
+        {
             return None;
         }
         Some(Self { group, wide: x.regrouped(group), rest: x.block(n / group * group..n, 0..p) })
@@ -42,6 +46,8 @@ impl<'a> Folded<'a> {
         Reading {
             centring: reading.centre().map(repeat).map_or(Centring::None, Centring::Explicit),
             scale: reading.scale.as_ref().map(|scale| self.repeat(scale)),
+            weights: None,
+            gaps: None,
             ..*reading
         }
     }

@@ -1,4 +1,4 @@
-//! The one tile loader: it converts, shifts and scales a block of any source into cache.
+//! The one tile loader: it converts, fills, shifts, scales and weighs a block of any source into cache.
 //!
 //! A *line* is a row or a column of X, whichever is contiguous in memory.
 
@@ -7,13 +7,14 @@ use std::ops::Range;
 use ndarray::ArrayView2;
 use pulp::Simd;
 
+use super::screen::{Part, Screen, screen_lines, weigh_lines, weigh_positions};
 use super::shift::{RUN, Shift};
 use crate::base::{Context, InstructionSet, Precision, Result, chunks};
 use crate::data::{Dense, Sparse};
 use crate::kernel::prefetch::{Prefetch, fetch, fetch_cells};
 use crate::kernel::simd::{Real, kernel, lanes, load, store, unrolled};
 use crate::kernel::tile::{LINE, Tile};
-use crate::pass::Reading;
+use crate::pass::{Reading, RowWeights};
 
 /// Lines that share one load of the shifts.
 const GROUP: usize = 4;
@@ -39,6 +40,9 @@ enum Shifting<T> {
     /// The stored values have more digits than the tile, and a large mean would take them all. Or only their
     /// scale brings them into its range.
     BeforeNarrowing(Shift<f64>),
+    /// The same two, where gaps are filled or columns left out.
+    Screened(Screen<T>),
+    ScreenedBeforeNarrowing(Screen<f64>),
 }
 
 /// Loads tiles of A, the matrix that a reading makes of a source.
@@ -46,6 +50,8 @@ pub struct Loader<'a, T> {
     /// The source; if dense, with its lines as rows.
     lines: Source<'a>,
     shift: Shifting<T>,
+    /// Of the rows of X.
+    weights: Option<RowWeights>,
     /// Whether the reading leaves the values as they are.
     bare: bool,
     lines_cross_features: bool,
@@ -65,18 +71,29 @@ impl<'a, T: Real> Loader<'a, T> {
         };
         let rescaled = reading.precision == Precision::Double && reading.scale.is_some();
         let narrows = matches!(source, Source::Dense(x) if size_of::<T>() == 4 && (rescaled || x.stored().exceeds_float32()));
+        // A sparse matrix is screened when it is prepared.
+        let screens = reading.screens() && matches!(source, Source::Dense(_));
         Ok(Self {
             lines,
-            shift: match narrows {
-                true => Shifting::BeforeNarrowing(Shift::new(reading, shape[1])?),
-                false => Shifting::Own(Shift::new(reading, shape[1])?),
+            shift: match (screens, narrows) {
+                (false, true) => Shifting::BeforeNarrowing(Shift::new(reading, shape[1])?),
+                (false, false) => Shifting::Own(Shift::new(reading, shape[1])?),
+                (true, true) => Shifting::ScreenedBeforeNarrowing(Screen::new(reading, shape[1])?),
+                (true, false) => Shifting::Screened(Screen::new(reading, shape[1])?),
             },
-            bare: reading.scale.is_none() && reading.centre().is_none(),
+            weights: reading.weights.as_ref().map(RowWeights::ready_in::<T>).transpose()?,
+            bare: reading.only_shifts() && reading.centre().is_none(),
             lines_cross_features: by_rows,
             simd: cx.simd,
             row_major: by_rows != reading.transposed,
             shape: reading.shape(shape),
         })
+    }
+
+    /// The roots of the weights of these rows of A, if they are rows of X and have any.
+    pub fn roots(&self, rows: Range<usize>) -> Option<&[T]> {
+        let weights = self.weights.as_ref().filter(|_| self.row_major == self.lines_cross_features);
+        weights.map(|weights| &weights.roots_in()[rows])
     }
 
     /// The height of a tile of whole rows.
@@ -118,9 +135,29 @@ impl<'a, T: Real> Loader<'a, T> {
             Source::Sparse(_) => 0,
         };
         tile.reshape(lines.len(), span.len())?;
+        let part = || {
+            let Source::Dense(x) = self.lines else { unreachable!("only dense data is screened") };
+            Part {
+                x,
+                lines: lines.clone(),
+                span: span.clone(),
+                lines_cross_features: self.lines_cross_features,
+            }
+        };
         match &self.shift {
-            Shifting::Own(shift) => load_lines(self.simd, self, shift, lines, span, lead, tile),
-            Shifting::BeforeNarrowing(shift) => narrow_lines(self.simd, self, shift, lines, span, tile),
+            Shifting::Own(shift) => {
+                load_lines(self.simd, self, shift, lines.clone(), span.clone(), lead, tile)
+            }
+            Shifting::BeforeNarrowing(shift) => {
+                narrow_lines(self.simd, self, shift, lines.clone(), span.clone(), tile)
+            }
+            Shifting::Screened(screen) => screen_lines(self.simd, screen, part(), tile),
+            Shifting::ScreenedBeforeNarrowing(screen) => screen_lines(self.simd, screen, part(), tile),
+        }
+        match self.weights.as_ref().map(RowWeights::roots_in) {
+            Some(roots) if self.lines_cross_features => weigh_lines(self.simd, tile, &roots[lines]),
+            Some(roots) => weigh_positions(self.simd, tile, &roots[span]),
+            None => {}
         }
         Ok(if self.row_major { tile.view() } else { tile.view().reversed_axes() })
     }

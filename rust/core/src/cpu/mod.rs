@@ -13,6 +13,7 @@ mod measure;
 mod normal;
 mod project;
 mod quantization;
+mod screen;
 mod shift;
 mod sparse;
 mod sums;
@@ -24,9 +25,9 @@ pub use sparse::PreparedSparse;
 #[cfg(feature = "cuda")]
 pub(crate) use sparse::less_pivot;
 
-use crate::base::{Context, Precision, Result, zeros};
+use crate::base::{Context, Precision, Result};
 use crate::linalg::converted;
-use crate::pass::{Affine, Quadratic, Reading, Transform};
+use crate::pass::{Affine, Reading, Transform};
 
 /// [`Operator::times`](crate::Operator::times) for data that a model can be applied to.
 fn product(
@@ -44,17 +45,4 @@ fn product(
     let mut single = cx.zeros::<f32>(rows, q.ncols())?;
     x.apply(cx, &map, single.view_mut().into())?;
     converted(cx, single.view())
-}
-
-/// [`Operator::residual`](crate::Operator::residual) likewise.
-fn residual(
-    cx: &Context,
-    x: &impl Transform,
-    rows: usize,
-    reading: &Reading,
-    axes: ArrayView2<f64>,
-) -> Result<f64> {
-    let mut distances = zeros::<f64>(rows, 1)?;
-    x.measure(cx, &Quadratic::residual(reading.clone(), axes), distances.view_mut().into())?;
-    Ok(distances.sum())
 }

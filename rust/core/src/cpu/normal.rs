@@ -30,12 +30,13 @@ pub fn can_follow_rows(row_major: bool, row_bytes: usize) -> bool {
 }
 
 /// `Aᵀ (A Q)`, where A is the loader's matrix B plus, if `rank_one` is given, `u vᵀ`. It holds u with axis 0
-/// or v with axis 1, and the other vector is all ones.
+/// or v with axis 1, and the other vector is all ones. With `roots`, each row of that is multiplied by its own.
 pub fn normal<T: Real>(
     cx: &Context,
     b: &Loader<T>,
     q: ArrayView2<f64>,
     rank_one: Option<(Axis, Array1<f64>)>,
+    roots: Option<&[f64]>,
 ) -> Result<Array2<f64>> {
     let [n, p] = b.shape;
     let width = q.ncols();
@@ -50,6 +51,7 @@ pub fn normal<T: Real>(
         width,
         height: b.tile_height().next_multiple_of(if follows_rows { dots::ROW_STEP } else { 1 }),
         follows_rows,
+        roots,
         u: vector(0).map(|u| u.mapv(T::of).to_vec()),
         vq: vq.map(|vq| vq.iter().copied().map(T::of).collect()),
     };
@@ -88,6 +90,7 @@ struct Pass<'a, T> {
     width: usize,
     height: usize,
     follows_rows: bool,
+    roots: Option<&'a [f64]>,
     /// u, unless it is all ones.
     u: Option<Vec<T>>,
     /// `vᵀQ`, if there is a rank-one term.
@@ -160,8 +163,10 @@ impl<T: Real> Pass<'_, T> {
         } else {
             gemm(set, image.view_mut(), Update::Replace, block, self.q.panel(), ahead);
         }
-        if let Some(vq) = &self.vq {
-            add_rank_one(set, image, self.u.as_ref().map(|u| &u[rows.clone()]), vq, uy);
+        match (self.roots, &self.vq) {
+            (Some(roots), vq) => weigh_image(set, image, &roots[rows.clone()], vq.as_deref(), uy),
+            (None, Some(vq)) => add_rank_one(set, image, self.u.as_ref().map(|u| &u[rows.clone()]), vq, uy),
+            (None, None) => {}
         }
         if !self.follows_rows {
             gemm(set, by.view_mut(), update, block.t(), image.panel(), ahead);
@@ -193,6 +198,20 @@ kernel! {
             let u = u.map_or(T::one(), |u| u[i]);
             axpy(simd, y.row_mut(i), u, vq);
             axpy(simd, uy, u, y.row(i));
+        }
+    }
+}
+
+kernel! {
+    /// `Y = diag(w) (Y + 1 (vᵀQ))` and `uy += 1ᵀY` for some rows of X.
+    fn weigh_image<T: Real>(simd: S, y: &mut Tile<T>, roots: &[f64], vq: Option<&[T]>, uy: &mut [T]) {
+        for (i, root) in roots.iter().enumerate() {
+            let (row, weight) = (y.row_mut(i), T::of(root * root));
+            if let Some(vq) = vq {
+                axpy(simd, row, T::one(), vq);
+            }
+            row.iter_mut().for_each(|cell| *cell *= weight);
+            axpy(simd, uy, T::one(), row);
         }
     }
 }

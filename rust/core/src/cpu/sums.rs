@@ -1,8 +1,9 @@
-//! The sums `Σᵢ aᵢⱼ` and the sums of squares `Σᵢ aᵢⱼ²` of columns.
+//! The sums `Σᵢ aᵢⱼ` and the sums of squares `Σᵢ aᵢⱼ²` of columns. Under weights the first is `Σᵢ √wᵢ aᵢⱼ`.
 
 use std::ops::Range;
 
 use ndarray::{Array1, Array2, ArrayViewMut2, Axis};
+use pulp::Simd;
 
 use super::load::Loader;
 use crate::base::{Context, Result, Stripes, chunks};
@@ -91,8 +92,8 @@ impl Tiling {
                     for (columns, sums) in chunks(band.clone(), width).zip(&mut *sums) {
                         a.load_ahead_of(rows.clone(), columns, next, tile)?;
                         match a.row_major {
-                            true => sum_columns(cx.simd, tile, sums),
-                            false => sum_rows(cx.simd, tile, sums),
+                            true => sum_columns(cx.simd, tile, a.roots(rows.clone()), sums),
+                            false => sum_rows(cx.simd, tile, a.roots(rows.clone()), sums),
                         }
                     }
                 }
@@ -110,48 +111,67 @@ impl Tiling {
 }
 
 kernel! {
-    /// Adds the sums of the columns of `tile` to row 0 of `sums`, and their sums of squares to row 1.
-    pub fn sum_columns<T: Real>(simd: S, tile: &Tile<T>, sums: &mut Tile<T>) {
-        let (panel, [rows, columns], lanes) = (tile.panel(), tile.dim(), lanes::<S, T>());
-        assert!(sums.dim()[0] >= 2 && sums.dim()[1] >= columns);
-        let (stride, out) = (sums.stride(), sums.cells_mut().as_mut_ptr());
-        for at in (0..columns).step_by(lanes) {
-            // Four chains hide the latency of one.
-            let mut chains = [[T::splat(simd, T::zero()); 2]; 4];
-            // SAFETY: rows of tiles can be read and written in whole vectors.
-            unsafe {
-                let (mut row, mut cells) = (0, panel.cells.as_ptr().add(at));
-                while row < rows {
-                    unrolled!(for chain in 0..4 {
-                        if row + chain < rows {
-                            let x = load(simd, cells.add(chain * panel.stride), lanes);
-                            chains[chain] = [T::plus(simd, chains[chain][0], x), T::fma(simd, x, x, chains[chain][1])];
-                        }
-                    });
-                    (row, cells) = (row + 4, cells.wrapping_add(4 * panel.stride));
-                }
-                unrolled!(for kind in 0..2 {
-                    let [a, b, c, d] = [chains[0][kind], chains[1][kind], chains[2][kind], chains[3][kind]];
-                    let total = T::plus(simd, T::plus(simd, a, b), T::plus(simd, c, d));
-                    let out = out.add(kind * stride + at);
-                    store(simd, out, lanes, T::plus(simd, load(simd, out, lanes), total));
+    /// Adds the sums of the columns of `tile`, each row times its root, to row 0 of `sums`, and their sums of
+    /// squares to row 1.
+    pub fn sum_columns<T: Real>(simd: S, tile: &Tile<T>, roots: Option<&[T]>, sums: &mut Tile<T>) {
+        match roots {
+            Some(roots) => add_columns(simd, tile, sums, #[inline(always)] |row, x, sum| T::fma(simd, T::splat(simd, roots[row]), x, sum)),
+            None => add_columns(simd, tile, sums, #[inline(always)] |_, x, sum| T::plus(simd, sum, x)),
+        }
+    }
+}
+
+#[inline(always)]
+fn add_columns<S: Simd, T: Real>(
+    simd: S,
+    tile: &Tile<T>,
+    sums: &mut Tile<T>,
+    add: impl Fn(usize, T::Vector<S>, T::Vector<S>) -> T::Vector<S>,
+) {
+    let (panel, [rows, columns], lanes) = (tile.panel(), tile.dim(), lanes::<S, T>());
+    assert!(sums.dim()[0] >= 2 && sums.dim()[1] >= columns);
+    let (stride, out) = (sums.stride(), sums.cells_mut().as_mut_ptr());
+    for at in (0..columns).step_by(lanes) {
+        // Four chains hide the latency of one.
+        let mut chains = [[T::splat(simd, T::zero()); 2]; 4];
+        // SAFETY: rows of tiles can be read and written in whole vectors.
+        unsafe {
+            let (mut row, mut cells) = (0, panel.cells.as_ptr().add(at));
+            while row < rows {
+                unrolled!(for chain in 0..4 {
+                    if row + chain < rows {
+                        let x = load(simd, cells.add(chain * panel.stride), lanes);
+                        chains[chain] =
+                            [add(row + chain, x, chains[chain][0]), T::fma(simd, x, x, chains[chain][1])];
+                    }
                 });
+                (row, cells) = (row + 4, cells.wrapping_add(4 * panel.stride));
             }
+            unrolled!(for kind in 0..2 {
+                let [a, b, c, d] = [chains[0][kind], chains[1][kind], chains[2][kind], chains[3][kind]];
+                let total = T::plus(simd, T::plus(simd, a, b), T::plus(simd, c, d));
+                let out = out.add(kind * stride + at);
+                store(simd, out, lanes, T::plus(simd, load(simd, out, lanes), total));
+            });
         }
     }
 }
 
 kernel! {
     /// [`sum_columns`] of the transpose.
-    pub fn sum_rows<T: Real>(simd: S, tile: &Tile<T>, sums: &mut Tile<T>) {
+    pub fn sum_rows<T: Real>(simd: S, tile: &Tile<T>, roots: Option<&[T]>, sums: &mut Tile<T>) {
         for i in 0..tile.dim()[0] {
             let (row, mut sum) = (tile.row(i), T::splat(simd, T::zero()));
+            sums.row_mut(1)[i] += dot(simd, row, row);
+            if let Some(roots) = roots {
+                sums.row_mut(0)[i] += dot(simd, row, roots);
+                continue;
+            }
             for part in row.chunks(lanes::<S, T>()) {
                 // SAFETY: the load is given the slice's length.
                 sum = T::plus(simd, sum, unsafe { load(simd, part.as_ptr(), part.len()) });
             }
             sums.row_mut(0)[i] += T::total(simd, sum);
-            sums.row_mut(1)[i] += dot(simd, row, row);
         }
     }
 }

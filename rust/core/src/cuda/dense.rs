@@ -19,6 +19,7 @@ use crate::base::{Context, Element, Event, Precision, Result, chunks, split};
 use crate::data::Dense;
 use crate::pass::{
     Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading, provisional_origin,
+    typical_rows,
 };
 
 /// The bytes that are uploaded while the GPU works on those before.
@@ -111,27 +112,35 @@ impl<'a> GpuDense<'a> {
         Ok(())
     }
 
-    fn origin(&self, cx: &Context) -> Result<Array1<f64>> {
+    fn origin(&self, cx: &Context, reading: &Reading) -> Result<Array1<f64>> {
         /// The fewest rows that `provisional_origin` looks at.
         const SAMPLE: usize = 9;
         let [n, p] = self.shape;
         let sample = match self.place {
-            Place::Resident { x, .. } | Place::Streamed(x) => return origin_of(cx, x),
+            Place::Resident { x, .. } | Place::Streamed(x) => return origin_of(cx, x, reading),
             Place::Device(_) if n == 0 => return Ok(Array1::zeros(p)),
+            Place::Device(x) if reading.weights.is_some() => {
+                let rows = typical_rows(reading, n, SAMPLE);
+                let sample = self.gpu.matrix([rows.len(), p], Element::F64)?;
+                for (i, row) in rows.into_iter().enumerate() {
+                    self.gpu.copy(x.rows(row..row + 1), sample.view().rows(i..i + 1))?;
+                }
+                return origin_of(cx, self.gpu.get(sample.view())?.view().into(), &reading.screening());
+            }
             Place::Device(x) => x.rows(n / SAMPLE / 2..n).every((n / SAMPLE).max(1), SAMPLE),
         };
         match self.element {
-            Element::F32 => origin_of(cx, self.gpu.get_as::<f32>(sample)?.view().into()),
-            _ => origin_of(cx, self.gpu.get(sample)?.view().into()),
+            Element::F32 => origin_of(cx, self.gpu.get_as::<f32>(sample)?.view().into(), reading),
+            _ => origin_of(cx, self.gpu.get(sample)?.view().into(), reading),
         }
     }
 }
 
 /// On one thread, the origin of wide data takes longer than a GPU's pass over it.
-fn origin_of(cx: &Context, x: Dense) -> Result<Array1<f64>> {
-    let [n, p] = x.dim();
+fn origin_of(cx: &Context, x: Dense, reading: &Reading) -> Result<Array1<f64>> {
+    let [_, p] = x.dim();
     let threads = cx.threads_for(200.0 * x.dim()[1] as f64);
-    let parts = cx.map(threads, split(p, threads), |columns| provisional_origin(x.block(0..n, columns)))?;
+    let parts = cx.map(threads, split(p, threads), |columns| provisional_origin(x, reading, columns))?;
     Ok(parts
         .iter()
         .map(|part| part.as_slice().expect("it is contiguous"))
@@ -207,19 +216,19 @@ impl Operator for GpuDense<'_> {
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
         let precision = if order == Order::Full { reading.precision } else { Precision::Double };
-        Moments::settled(self.origin(cx)?, reading.scale.as_ref(), |mut origin| {
+        Moments::settled(self.origin(cx, reading)?, reading.scale.as_ref(), |mut origin| {
             // An origin that the arithmetic can hold adds no second term.
             if precision == Precision::Single {
                 origin.mapv_inplace(|point| f64::from(point as f32));
             }
             let shifted = Reading { precision, ..reading.centred(Centring::about(origin.clone())) };
             let (sums, scatter) = Pass::new(cx, self, &shifted)?.sums(order)?;
-            Ok(Moments::from_sums(self.shape[0], origin, sums, scatter))
+            Ok(Moments::from_sums(reading, self.shape[0], origin, sums, scatter))
         })
     }
 
-    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
-        extent(cx, self)
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        extent(cx, self, reading)
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
@@ -263,7 +272,7 @@ impl GpuTransform for GpuDense<'_> {
         }
         // With no components the output cannot show a NaN.
         if !flags.finite || map.weights.dim()[0] == 0 {
-            extent(cx, self)?;
+            extent(cx, self, &map.reading)?;
         }
         writer.require_finite(flags)
     }
@@ -273,7 +282,7 @@ impl GpuTransform for GpuDense<'_> {
         let reading = Reading { precision: writer.precision(), ..form.map.reading.clone() };
         let flags = writer.measure(&Pass::new(cx, self, &reading)?, form)?;
         if !flags.finite {
-            extent(cx, self)?;
+            extent(cx, self, &reading)?;
         }
         writer.require_finite(flags)
     }

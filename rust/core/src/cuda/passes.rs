@@ -7,12 +7,15 @@
 //! factor:  R <- the triangular factor of [Aᵢ Q; R]   (tall-skinny QR)
 //! ```
 //!
+//! Under weights or gaps each slab is first written out as A, and cuBLAS multiplies that.
+//!
 //! The slabs follow from the shape and the device's memory, and never from the host's threads.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ndarray::{Array1, Array2, ArrayView2};
 
@@ -21,7 +24,7 @@ use super::runtime::{Gpu, Matrix, View};
 use super::{factorize, real};
 use crate::base::{Context, Element, Precision, Result, chunks, zeros};
 use crate::kernel::simd::Real;
-use crate::pass::{Costs, Order, Reading, Scatter};
+use crate::pass::{Costs, Order, Reading, RowWeights, Scatter, Terms};
 
 /// Takes a range of rows, and those rows on the device.
 pub type Visit<'a> = &'a mut dyn FnMut(Range<usize>, View) -> Result<()>;
@@ -61,7 +64,8 @@ impl ShiftCache {
         }
         fn terms(reading: &Reading) -> impl PartialEq {
             let centre = reading.centre().map(|centre| [&centre.origin, &centre.offset].map(bytes));
-            (reading.precision, centre, reading.scale.as_ref().map(bytes))
+            let gaps = reading.gaps.as_ref().map(Arc::as_ptr);
+            (reading.precision, centre, reading.scale.as_ref().map(bytes), gaps, reading.masked)
         }
         let mut last = self.0.borrow_mut();
         if let Some(known) = last.as_ref().filter(|known| terms(&known.reading) == terms(reading)) {
@@ -75,14 +79,12 @@ impl ShiftCache {
     }
 }
 
-/// The kernels' `Shift` for each column. What the type cannot hold of the origin goes into the bias.
+/// The kernels' `Shift` for each column.
 fn shift_table<T: Real>(reading: &Reading, columns: usize) -> Result<Array2<T>> {
     let mut table = zeros::<T>(columns, 4)?;
     for (j, shift) in table.as_slice_mut().expect("it is row-major").chunks_exact_mut(4).enumerate() {
-        let scale = reading.scale.as_ref().map_or(1.0, |scale| scale[j]);
-        let (point, offset) = reading.centre().map_or((0.0, 0.0), |c| (c.origin[j], c.offset[j]));
-        let origin = T::of(point);
-        shift[..3].copy_from_slice(&[origin, T::of(scale), T::of((origin.widen() - point) * scale - offset)]);
+        let Terms { origin, gain, bias, fill } = reading.terms(j);
+        shift.copy_from_slice(&[origin, gain, bias, fill]);
     }
     Ok(table)
 }
@@ -121,6 +123,10 @@ pub struct Pass<'a> {
     source: &'a dyn Source,
     transposed: bool,
     shifts: Rc<Matrix>,
+    /// The marker of gaps, or NaN, if slabs must be written out.
+    screens: Option<f64>,
+    /// The roots of the weights of the rows of X, as one column.
+    roots: Option<Matrix>,
     pub gpu: &'a Gpu,
     pub shape: [usize; 2],
     /// The type of the arithmetic.
@@ -137,6 +143,12 @@ impl<'a> Pass<'a> {
             source,
             transposed: reading.transposed,
             shifts,
+            screens: (reading.screens() || reading.weights.is_some()).then(|| reading.marker()),
+            roots: reading
+                .weights
+                .as_ref()
+                .map(|weights| gpu.put_slice(weights.roots(), Element::F64))
+                .transpose()?,
             gpu,
             shape,
             real: real(reading.precision),
@@ -145,7 +157,11 @@ impl<'a> Pass<'a> {
 
     /// The rows for which a scratch matrix of this width fits, beside the copy of A that cuBLAS needs.
     pub fn height(&self, width: usize) -> usize {
-        let cells = if self.gpu.fuses_shape(self.shape) { width } else { width + self.shape[1] };
+        let cells = if self.gpu.fuses_shape(self.shape) && self.screens.is_none() {
+            width
+        } else {
+            width + self.shape[1]
+        };
         (self.gpu.scratch_bytes() / (cells * self.real.size()).max(1)).max(1)
     }
 
@@ -156,12 +172,22 @@ impl<'a> Pass<'a> {
         mut visit: impl FnMut(Range<usize>, View) -> Result<()>,
     ) -> Result<()> {
         self.cx.begin_pass(self.shape[0]);
+        let height = if self.screens.is_some() { height.min(self.height(0)) } else { height };
         self.source.slabs(self.cx, self.transposed, height, &mut |rows, x| {
             let a = match self.transposed {
                 true => x.shifted(self.shifts.view().rows(rows.clone()), 0),
                 false => x.shifted(self.shifts.view(), 1),
             };
-            visit(rows.clone(), a)?;
+            if let Some(marker) = self.screens {
+                let samples = if self.transposed { 0..self.shape[1] } else { rows.clone() };
+                let roots = self.roots.as_ref().map(|roots| roots.view().rows(samples));
+                let by_columns = !a.is_row_major();
+                let copy = self.gpu.matrix(a.oriented(by_columns).shape, self.real)?;
+                self.gpu.screen(a, copy.view().oriented(by_columns), roots, marker)?;
+                visit(rows.clone(), copy.view().oriented(by_columns))?;
+            } else {
+                visit(rows.clone(), a)?;
+            }
             self.cx.advance(rows.len())
         })
     }
@@ -174,6 +200,9 @@ impl<'a> Pass<'a> {
 
     /// The sums of the columns of A, which is not transposed, and their products.
     pub fn sums(&self, order: Order) -> Result<(Array1<f64>, Scatter)> {
+        if let Some(roots) = &self.roots {
+            return self.weighted_sums(roots, order);
+        }
         let sums = self.gpu.zeros([2, self.shape[1]], Element::F64)?;
         let products = match order {
             Order::Full => Some(self.gram(Some(sums.view()))?),
@@ -186,6 +215,32 @@ impl<'a> Pass<'a> {
             sums.row(0).to_owned(),
             products.map_or_else(|| Scatter::Diagonal(sums.row(1).to_owned()), Scatter::Full),
         ))
+    }
+
+    /// [`Self::sums`] under weights, where the first are `Aᵀ roots`.
+    fn weighted_sums(&self, roots: &Matrix, order: Order) -> Result<(Array1<f64>, Scatter)> {
+        let p = self.shape[1];
+        let sums = self.gpu.zeros([p, 1], Element::F64)?;
+        let products = self.gpu.zeros([if order == Order::Full { p } else { 2 }, p], Element::F64)?;
+        self.slabs(usize::MAX, |rows, a| {
+            self.gpu.multiply_into(
+                Element::F64,
+                a.t(),
+                roots.view().rows(rows).t(),
+                sums.view(),
+                Update::Add,
+            )?;
+            match order {
+                Order::Full => self.gpu.add_gram(self.real, a, products.view(), None),
+                Order::Diagonal => self.gpu.add_column_sums(a, products.view()),
+            }
+        })?;
+        let products = self.gpu.get(products.view())?;
+        let scatter = match order {
+            Order::Full => Scatter::Full(products),
+            Order::Diagonal => Scatter::Diagonal(products.row(1).to_owned()),
+        };
+        Ok((self.gpu.get(sums.view())?.column(0).to_owned(), scatter))
     }
 
     pub fn gram(&self, sums: Option<View>) -> Result<Array2<f64>> {
@@ -240,15 +295,25 @@ pub fn fold_into_factor(gpu: &Gpu, r: &mut Array2<f64>, rows: View) -> Result<()
     Ok(())
 }
 
-/// [`Operator::extent`](crate::Operator::extent).
-pub fn extent(cx: &Context, source: &dyn Source) -> Result<[Array1<f64>; 2]> {
+/// [`Operator::extent_under`](crate::Operator::extent_under). Rows of weight 0 count as zeros.
+pub fn extent(cx: &Context, source: &dyn Source, reading: &Reading) -> Result<[Array1<f64>; 2]> {
     let [mut low, mut high] =
         [f64::INFINITY, f64::NEG_INFINITY].map(|bound| Array1::from_elem(source.dim()[1], bound));
-    source.slabs(cx, false, usize::MAX, &mut |rows, x| {
+    let mut widen = |rows: Range<usize>, x: View| {
         let [least, greatest] = source.gpu().column_bounds(x, rows.start)?;
         low.zip_mut_with(&least, |low, x| *low = low.min(*x));
         high.zip_mut_with(&greatest, |high, x| *high = high.max(*x));
         cx.report(crate::base::Event::Busy)
-    })?;
+    };
+    if reading.gaps.is_some() || reading.skips_cells() {
+        let marks = |weights: &RowWeights| {
+            RowWeights::of(weights.roots().iter().map(|&root| f64::from(root > 0.0)), 1.0)
+        };
+        let screening =
+            Reading { weights: reading.weights.as_ref().map(marks).transpose()?, ..reading.screening() };
+        Pass::new(cx, source, &screening)?.slabs(usize::MAX, widen)?;
+    } else {
+        source.slabs(cx, false, usize::MAX, &mut widen)?;
+    }
     Ok([low, high])
 }

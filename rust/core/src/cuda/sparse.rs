@@ -17,7 +17,7 @@ use super::kernels::Update;
 use super::passes::{Pass, ShiftCache, Source, Visit, fold_into_factor};
 use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, Flags, GpuTransform, Writer, residual};
-use crate::base::{Context, Element, Event, Precision, Result, chunks, zeros};
+use crate::base::{Context, Element, Event, Precision, Result, chunks, require, zeros};
 use crate::cpu::{PreparedSparse, less_pivot};
 use crate::data::Dense;
 use crate::data::Sparse;
@@ -25,6 +25,9 @@ use crate::pass::{Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order
 
 /// The bytes that a product with a block moves for each entry and vector, most of them from the cache.
 const BYTES_PER_TERM: f64 = 8.0;
+
+const UNSCREENED: &str = "sparse X on a GPU cannot have sample_weight, halflife, missing='mean', or NaN in a column whose \
+                          feature_weight is 0; use device='cpu'";
 
 /// The stored matrix S of a [`PreparedSparse`], on the device.
 struct Stored {
@@ -248,6 +251,8 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        // Every fit begins with this pass.
+        require!(!self.host.needs_variant(reading), "{UNSCREENED}");
         let mut moments = self.host.moments(cx, reading, Order::Diagonal)?;
         if order == Order::Full {
             // Dense slabs can be centred exactly.
@@ -257,8 +262,8 @@ impl Operator for GpuSparseOperator<'_> {
         Ok(moments)
     }
 
-    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
-        self.host.extent(cx)
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        self.host.extent_under(cx, reading)
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {

@@ -118,6 +118,15 @@ impl Sparse<'_> {
 
     /// Takes `pivot[j]` from each entry of column j, in a float64 copy of the values.
     pub(crate) fn subtract(&mut self, cx: &Context, pivot: &[f64]) -> Result<()> {
+        self.map_values(cx, |_, column, value| value - pivot[column])
+    }
+
+    /// Replaces the values by a float64 copy, which holds `map(row, column, value)`.
+    pub(crate) fn map_values(
+        &mut self,
+        cx: &Context,
+        map: impl Fn(usize, usize, f64) -> f64 + Sync,
+    ) -> Result<()> {
         let mut values = cx.buffer::<f64>(self.entries())?;
         let threads = cx.threads_for(FLOPS_PER_ENTRY * values.len() as f64);
         let mut rest = &mut values[..];
@@ -129,7 +138,7 @@ impl Sparse<'_> {
                 let mut out = out.iter_mut();
                 for line in share {
                     for ((position, value), out) in lines.iter(line).zip(&mut out) {
-                        *out = value - pivot[if self.lines_are_rows { position } else { line }];
+                        *out = if self.lines_are_rows { map(line, position, value) } else { map(position, line, value) };
                     }
                 }
                 Ok(())

@@ -105,8 +105,14 @@ impl Int16 {
 
 /// Quantizes a tile in place, so that row i holds rows 2i and 2i + 1, and updates the notes.
 ///
-/// `corner` is its first row and column in A, which picks the dither.
-pub fn quantize(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>, corner: [usize; 2]) {
+/// `corner` is its first row and column in A, which picks the dither. Row i counts `root(i)` times in the sums.
+pub fn quantize(
+    set: InstructionSet,
+    tile: &mut Tile<f32>,
+    notes: &mut Tile<f32>,
+    corner: [usize; 2],
+    root: impl Fn(usize) -> f32,
+) {
     let ([rows, columns], stride, note_stride) = (tile.dim(), tile.stride() / STRIP, notes.stride() / STRIP);
     let (cells, notes) =
         (tile.cells_mut().as_chunks_mut::<STRIP>().0, notes.cells_mut().as_chunks_mut::<STRIP>().0);
@@ -119,8 +125,9 @@ pub fn quantize(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>
                 let mut fractions = [0u32; STRIP];
                 for i in 0..rows {
                     let x = cells[i * stride + strip];
+                    let factor = root(i);
                     for j in 0..STRIP {
-                        sums[j] += x[j];
+                        sums[j] += factor * x[j];
                         squares[j] += x[j] * x[j];
                         peaks[j] = larger(peaks[j], x[j].abs());
                         fractions[j] |= (x[j] + ROUNDER - ROUNDER - x[j]).to_bits();
@@ -148,12 +155,14 @@ pub fn quantize(set: InstructionSet, tile: &mut Tile<f32>, notes: &mut Tile<f32>
                     let even = cells[2 * i * stride + strip];
                     let odd = cells.get((2 * i + 1) * stride + strip).copied().unwrap_or_default();
                     let mut pair = [0f32; STRIP];
+                    let even_root = root(2 * i);
+                    let odd_root = root(2 * i + 1);
                     for j in 0..STRIP {
                         let (low, high) = (
                             even[j] * gains[j] + offsets[0][j] * dithered[j] + ROUNDER,
                             odd[j] * gains[j] + offsets[1][j] * dithered[j] + ROUNDER,
                         );
-                        counts[j] += (low - ROUNDER) + (high - ROUNDER);
+                        counts[j] += even_root * (low - ROUNDER) + odd_root * (high - ROUNDER);
                         pair[j] = f32::from_bits(low.to_bits() & 0xffff | high.to_bits() << 16);
                     }
                     cells[i * stride + strip] = pair;

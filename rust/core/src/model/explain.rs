@@ -76,7 +76,9 @@ impl<'a> Model<'a> {
         let least = deviations.fold(outside.sqrt().recip(), |least, &deviation| deviation.min(least));
         let along = (&axes * &(least / deviations).insert_axis(Axis(1))).pow2().sum_axis(Axis(0));
         let across = uncovered(cx, &axes, projections)? * (outside * least * least);
-        let gain = least / (along + across).sqrt();
+        let mut gain = least / (along + across).sqrt();
+        // A column that is left out has no z-score.
+        (0..gain.len()).filter(|&j| density.map.reading.masks(j)).for_each(|j| gain[j] = 0.0);
         Ok(Contributions {
             scores: density.map,
             formula: Formula::Standardized { outside, projections, gain },

@@ -26,7 +26,7 @@ pub struct Model<'a> {
     pub mean: Option<Array1<f64>>,
     /// The digits that `mean` lacks. A column uses them only while its mean is the one that they belong to.
     pub exact_mean: Option<ExactMean>,
-    /// The divisor of each feature. `None` is 1.
+    /// The divisor of each feature. `None` is 1. Infinity leaves a feature out: it is never looked at.
     pub scale: Option<Array1<f64>>,
     /// The variance of each score.
     pub explained_variance: Option<Array1<f64>>,
@@ -75,9 +75,24 @@ impl<'a> Model<'a> {
             return Ok(None);
         }
         let scale = self.vector("scale_", &self.scale, self.components.dim()[1])?;
-        require!(scale.iter().all(|divisor| divisor.is_finite()), "scale_ must be finite");
+        require!(
+            scale.iter().all(|&divisor| divisor > f64::NEG_INFINITY),
+            "scale_ must be finite, or inf to leave a column out"
+        );
         require!(scale.iter().all(|&divisor| divisor != 0.0), "scale_ holds 0: rescale X, or give 1 instead");
         Ok(Some(scale))
+    }
+
+    /// The divisors as factors from scaled units back to those of X. A feature that is left out has 0.
+    pub(super) fn units(&self) -> Result<Option<Array1<f64>>> {
+        Ok(self.divisors()?.map(|all| all.mapv(|divisor| if divisor.is_finite() { divisor } else { 0.0 })))
+    }
+
+    /// The number of axes, and of the features that are not left out.
+    pub(super) fn counted_shape(&self) -> [usize; 2] {
+        let [k, p] = self.components.dim();
+        let left_out = self.scale.iter().flatten().filter(|&&divisor| divisor == f64::INFINITY).count();
+        [k, p.saturating_sub(left_out)]
     }
 
     /// The mean, with its remainder in scaled units as the offset.
@@ -173,7 +188,7 @@ impl Pca {
         let round = |value: f64| if single { f64::from(value as f32) } else { value };
         let remainder = |j: usize| self.mean[j] - round(self.mean[j]) + self.mean_remainder[j];
         let [k, p] = [self.components.nrows(), self.mean.len()];
-        let root = (self.samples.max(2) as f64 - 1.0).sqrt();
+        let root = self.degrees_of_freedom.sqrt();
         let residual = (self.noise_variance * (p - k) as f64).sqrt();
         let deviations = self.singular_values.iter().map(|s| s / root).chain([residual]);
         let least = deviations.filter(|&deviation| deviation > 0.0).fold(f64::INFINITY, f64::min);
@@ -187,6 +202,6 @@ impl Pca {
 impl TruncatedSvd {
     /// The fitted model, in float64.
     pub fn model(&self) -> Model<'_> {
-        Model::new(self.components.view().into())
+        Model { scale: self.scale.clone(), ..Model::new(self.components.view().into()) }
     }
 }

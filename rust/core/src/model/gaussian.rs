@@ -43,7 +43,7 @@ impl<'a> Model<'a> {
 
     /// Whether the rounding of the largest score comes near the promise for a typical Q.
     fn rounding_swamps_residual(&self) -> bool {
-        let [k, p] = self.components.dim();
+        let [k, p] = self.counted_shape();
         let precision = self.float_type();
         let largest =
             self.explained_variance.iter().flatten().fold(0.0, |largest, &variance| variance.max(largest));
@@ -53,10 +53,16 @@ impl<'a> Model<'a> {
 
     /// The log of the density, in the units of X.
     pub fn log_likelihood(&self) -> Result<Quadratic<'a>> {
-        let [k, p] = self.components.dim();
+        let [k, p] = self.counted_shape();
         let deviations = self.deviations_of_density()?;
         let noise = self.noise()?;
-        let log_scale = self.divisors()?.map_or(0.0, |divisors| divisors.abs().ln().sum());
+        let log_scale = self
+            .divisors()?
+            .into_iter()
+            .flatten()
+            .filter(|x| x.is_finite())
+            .map(|x| x.abs().ln())
+            .sum::<f64>();
         let log_noise = noise.map_or(0.0, |noise| (p - k) as f64 * noise.ln());
         Ok(Quadratic {
             constant: -(p as f64 * TAU.ln() + log_noise) / 2.0 - deviations.ln().sum() - log_scale,
@@ -74,7 +80,7 @@ impl<'a> Model<'a> {
 
     /// p × p, in the units of X.
     pub fn covariance(&self, cx: &Context) -> Result<Array2<f64>> {
-        self.matrix(cx, self.deviations()?.pow2(), self.noise()?.unwrap_or(0.0), self.divisors()?.cloned())
+        self.matrix(cx, self.deviations()?.pow2(), self.noise()?.unwrap_or(0.0), self.units()?)
     }
 
     /// The inverse of the covariance.
@@ -86,7 +92,7 @@ impl<'a> Model<'a> {
 
     /// The noise variance, if the axes leave a direction for it.
     fn noise(&self) -> Result<Option<f64>> {
-        let [k, p] = self.components.dim();
+        let [k, p] = self.counted_shape();
         if k >= p {
             return Ok(None);
         }
@@ -97,7 +103,7 @@ impl<'a> Model<'a> {
 
     /// The deviations, or an error if the model has no density.
     fn deviations_of_density(&self) -> Result<Array1<f64>> {
-        let [k, p] = self.components.dim();
+        let [k, p] = self.counted_shape();
         require!(
             k <= p,
             "components_ has shape ({k}, {p}), but {p} features have at most {p} orthonormal axes"

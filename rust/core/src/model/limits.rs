@@ -51,7 +51,7 @@ impl Model<'_> {
             require!(t2.len() == samples, "T² has {} values, but Q has {samples}", t2.len());
             if self.are_fitted_rows(t2.sum() / (n - 1.0), q.sum() / (n - 1.0), k) {
                 require!(
-                    real + 1 < samples || real == self.components.dim()[1],
+                    real + 1 < samples || real == self.counted_shape()[1],
                     "{real} components fit these {samples} rows exactly, so they say nothing about Q; give rows \
                      that the fit has not seen, or keep fewer components"
                 );
@@ -67,7 +67,7 @@ impl Model<'_> {
     /// Over the fitted rows, in any order, ΣT² / (n - 1) = k and ΣQ / (n - 1) = (p - k) σ².
     fn are_fitted_rows(&self, t2: f64, q: f64, real: f64) -> bool {
         let is_near = |found: f64, expected: f64, share: f64| (found - expected).abs() <= share * expected;
-        let [k, p] = self.components.dim();
+        let [k, p] = self.counted_shape();
         let discarded = self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64);
         // A close match of T² is enough: σ² may be missing, or date from before components were dropped.
         if real > 0.0 && is_near(t2, real, CONVERGED) {

@@ -3,9 +3,9 @@
 use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, spread, whole_shape};
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, require};
 use crate::pass::{Facts, Operator};
-use crate::solver::{Decomposition, Goal, Options, Report, decompose};
+use crate::solver::{Decomposition, Goal, Options, Report, Weighting, decompose};
 
 /// What to fit.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ pub struct Pca {
     pub components: Array2<f64>,
     /// Of the centred data, descending. Those of null directions are 0.
     pub singular_values: Array1<f64>,
-    /// `s² / (n - 1)`.
+    /// `s² / degrees_of_freedom`.
     pub explained_variance: Array1<f64>,
     /// Over the total variance of all columns.
     pub explained_variance_ratio: Array1<f64>,
@@ -39,14 +39,16 @@ pub struct Pca {
     pub mean: Array1<f64>,
     /// What rounding to float64 took from them.
     pub mean_remainder: Array1<f64>,
-    /// The columns' divisors, if they were scaled.
+    /// The columns' divisors over the roots of their weights, if they have either. A weight of 0 gives infinity.
     pub scale: Option<Array1<f64>>,
     /// The standard deviation (n - 1) of each column, after scaling.
     pub feature_std: Array1<f64>,
-    /// The discarded variance over p - k.
+    /// The discarded variance over p - k. Columns of weight 0 do not count.
     pub noise_variance: f64,
-    /// The number of rows.
+    /// The number of rows, or under weights their [effective number](crate::Weight::effective_rows).
     pub samples: usize,
+    /// n - 1, or under weights [their divisor](crate::Weight::degrees_of_freedom).
+    pub degrees_of_freedom: f64,
     /// How the fit went.
     pub report: Report,
 }
@@ -54,42 +56,63 @@ pub struct Pca {
 impl Pca {
     /// Fits the rows of an operator.
     pub fn fit(cx: &Context, op: &impl Operator, params: &PcaParams) -> Result<Self> {
+        Self::fit_weighted(cx, op, params, &Weighting::default())
+    }
+
+    /// Fits rows and columns that have weights, divisors or gaps.
+    pub fn fit_weighted(
+        cx: &Context,
+        op: &impl Operator,
+        params: &PcaParams,
+        weighting: &Weighting,
+    ) -> Result<Self> {
+        require!(
+            !(params.scale && weighting.divisors.is_some()),
+            "columns are divided by their standard deviations or by other divisors, not by both"
+        );
         let Facts { element, support, .. } = op.facts();
-        let [n, p] = whole_shape(op);
+        let [n, p] = weighting.counted_shape(whole_shape(op))?;
         params.rank.check([n, p], true)?;
         let goal = Goal {
             centre: true,
-            standardize: params.scale,
+            standardize: params.scale || weighting.is_patterson(),
             want: params.rank.want([n, p], element.precision()),
         };
         let Decomposition { survey, spectrum, discarded, report, .. } =
-            decompose(cx, op, goal, &params.options)?;
+            decompose(cx, op, goal, weighting, &params.options)?;
         let values = spectrum.singular.pow2();
         let total = survey.scatter();
         let degrees = survey.moments.degrees_of_freedom();
         let ratios = values.mapv(|value| if total > 0.0 { (value / total).min(1.0) } else { 0.0 });
-        let k = params.rank.resolve(ratios.view(), n, element.precision());
+        let samples = survey.moments.weight.effective_rows();
+        // Axes beyond the rows and columns that count are null.
+        let k =
+            params.rank.resolve(ratios.slice(s![..ratios.len().min(n).min(p)]), samples, element.precision());
         let axes = spectrum.axes.slice_move(s![..k, ..]);
         let rest = discarded + values.slice(s![k..]).sum();
-        let singular_values = spectrum.singular.slice_move(s![..k]) * survey.unit;
+        let singular = spectrum.singular.slice_move(s![..k]);
         let spread_row = |row: Array1<f64>, fill| {
             Ok(spread(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
         let deviation = |squares: f64| (squares.max(0.0) / degrees).sqrt() * survey.unit;
         Ok(Self {
-            explained_variance: (&singular_values / degrees.sqrt()).pow2(),
+            explained_variance: (&singular * survey.unit / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
-            singular_values,
+            singular_values: singular * survey.singular_unit(),
             components: spread(support, axes, 0.0)?,
             mean: spread_row(survey.mean(), 0.0)?,
             mean_remainder: spread_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
-            scale: survey
-                .divisors()
-                .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
-                .transpose()?,
+            scale: weighting.whole_divisors(
+                survey
+                    .divisors
+                    .clone()
+                    .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
+                    .transpose()?,
+            ),
             feature_std: spread_row(survey.moments.scatter.diagonal().mapv(deviation), 0.0)?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
-            samples: n,
+            samples,
+            degrees_of_freedom: degrees / survey.moments.weight.one,
             report,
         })
     }

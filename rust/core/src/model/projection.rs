@@ -18,7 +18,7 @@ impl<'a> Model<'a> {
             bias: self.centre(None)?.map(|centre| centre.in_units(None)),
             reading: Reading { scale: self.whitening()?, ..Reading::plain(self.float_type()) },
             weights: self.components.t(),
-            gain: self.divisors()?.cloned(),
+            gain: self.units()?,
         })
     }
 
@@ -28,6 +28,7 @@ impl<'a> Model<'a> {
         let reading = Reading {
             centring: self.centre(divisors)?.map_or(Centring::None, Centring::Explicit),
             scale: divisors.map(|divisors| divisors.recip()),
+            masked: divisors.is_some_and(|all| all.iter().any(|divisor| divisor.is_infinite())),
             ..Reading::plain(self.float_type())
         };
         let gain = deviations.map(|all| all.mapv_into(|x| if x == 0.0 { 0.0 } else { x.recip() }));

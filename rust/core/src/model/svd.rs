@@ -8,7 +8,7 @@ use crate::linalg;
 use crate::linalg::{copy, cross_product, matmul};
 use crate::pass::Operator;
 use crate::solver::bounds::weighted_squares;
-use crate::solver::{Decomposition, Goal, Options, Spectrum, decompose, other_side};
+use crate::solver::{Decomposition, Goal, Options, Spectrum, Weighting, decompose, other_side};
 
 /// `X ≈ u diag(s) vt`.
 #[derive(Clone, Debug)]
@@ -34,7 +34,8 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
     rank.check(shape, false)?;
     let goal =
         Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
-    let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, options)?;
+    let Decomposition { survey, mut spectrum, is_graded, .. } =
+        decompose(cx, op, goal, &Weighting::default(), options)?;
     let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
     let roundings = match is_graded {
         true => (weighted_squares(spectrum.axes.t(), survey.null.column_squares())

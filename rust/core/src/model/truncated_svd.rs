@@ -3,10 +3,10 @@
 use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, spread, whole_shape};
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, require};
 use crate::linalg::{Backend, cross_product, select_columns};
 use crate::pass::{Centring, Operator, Scatter};
-use crate::solver::{Decomposition, Goal, Options, Report, Want, decompose};
+use crate::solver::{Decomposition, Goal, Options, Report, Want, Weighting, decompose};
 
 /// A variance below this share of its column's mean square has lost too much to the subtraction.
 const CANCELLATION: f64 = 0.1;
@@ -18,10 +18,12 @@ pub struct TruncatedSvd {
     pub components: Array2<f64>,
     /// Descending. Those of null directions are 0.
     pub singular_values: Array1<f64>,
-    /// The variance of each column of scores, over n. It need not be sorted.
+    /// The variance of each column of scores, over n or the total weight. It need not be sorted.
     pub explained_variance: Array1<f64>,
     /// Over the total variance of all columns.
     pub explained_variance_ratio: Array1<f64>,
+    /// One over the root of each column's weight, if they have any. A weight of 0 gives infinity.
+    pub scale: Option<Array1<f64>>,
     /// How the fit went.
     pub report: Report,
 }
@@ -29,12 +31,26 @@ pub struct TruncatedSvd {
 impl TruncatedSvd {
     /// Fits the rows of an operator.
     pub fn fit(cx: &Context, op: &impl Operator, rank: Rank, options: &Options) -> Result<Self> {
-        rank.check(whole_shape(op), false)?;
+        Self::fit_weighted(cx, op, rank, options, &Weighting::default())
+    }
+
+    /// Fits `diag(√row weights) X diag(√column weights)`.
+    pub fn fit_weighted(
+        cx: &Context,
+        op: &impl Operator,
+        rank: Rank,
+        options: &Options,
+        weighting: &Weighting,
+    ) -> Result<Self> {
+        require!(!weighting.is_patterson(), "scale='patterson' is for PCA only");
+        let shape = weighting.counted_shape(whole_shape(op))?;
+        rank.check(shape, false)?;
         let precision = op.facts().element.precision();
-        let mut want = rank.want(whole_shape(op), precision);
+        let mut want = rank.want(shape, precision);
         let mut earlier: Option<Report> = None;
         let (Decomposition { survey, spectrum, report, .. }, scatters, ratios) = loop {
-            let mut found = decompose(cx, op, Goal { centre: false, standardize: false, want }, options)?;
+            let mut found =
+                decompose(cx, op, Goal { centre: false, standardize: false, want }, weighting, options)?;
             if let Some(earlier) = earlier {
                 found.report.follow(earlier);
             }
@@ -42,21 +58,23 @@ impl TruncatedSvd {
             let total = found.survey.scatter();
             let ratios = scatters.mapv(|scatter| if total > 0.0 { (scatter / total).min(1.0) } else { 0.0 });
             // Beside a huge mean the variance is lost in the sum of the values, so a solver can stop short.
-            let (count, most) = (ratios.len(), op.facts().shape[0].min(op.facts().shape[1]));
-            let short = matches!(rank.want(whole_shape(op), precision), Want::Fraction(share) if total > 0.0 && ratios.sum() <= share);
+            let (count, most) = (ratios.len(), shape[0].min(shape[1]).min(op.facts().shape[1]));
+            let short = matches!(rank.want(shape, precision), Want::Fraction(share) if total > 0.0 && ratios.sum() <= share);
             if !(short && count < most && found.spectrum.singular[count - 1] > 0.0) {
                 break (found, scatters, ratios);
             }
             earlier = Some(found.report);
             want = Want::Count((2 * count + 8).min(most));
         };
-        let n = survey.moments.rows;
-        let k = rank.resolve(ratios.view(), n, precision);
+        let k = rank.resolve(ratios.view(), shape[0], precision);
         Ok(Self {
             components: spread(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
-            singular_values: spectrum.singular.slice_move(s![..k]) * survey.unit,
-            explained_variance: scatters.slice_move(s![..k]) / n as f64 * survey.unit * survey.unit,
+            singular_values: spectrum.singular.slice_move(s![..k]) * survey.singular_unit(),
+            explained_variance: scatters.slice_move(s![..k]) / survey.moments.weight()
+                * survey.unit
+                * survey.unit,
             explained_variance_ratio: ratios.slice_move(s![..k]),
+            scale: weighting.whole_divisors(None),
             report,
         })
     }
@@ -69,7 +87,7 @@ fn score_scatters<O: Operator>(
     Decomposition { survey, spectrum, report, .. }: &mut Decomposition,
 ) -> Result<Array1<f64>> {
     let values = spectrum.singular.pow2();
-    let mut scatters = &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.rows as f64;
+    let mut scatters = &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.weight();
     let doubtful: Vec<_> =
         (0..values.len()).filter(|&i| values[i] > 0.0 && scatters[i] < CANCELLATION * values[i]).collect();
     if !doubtful.is_empty() {

@@ -6,7 +6,7 @@ use crate::base::{Error, Result};
 impl Model<'_> {
     /// The noise variance if only the first k of the K axes stay: `((p - K) noise + Σ_{i > k} variance_i) / (p - k)`.
     pub fn noise_variance_beyond(&self, k: usize) -> Result<f64> {
-        let [axes, p] = self.components.dim();
+        let [axes, p] = self.counted_shape();
         let noise = self.noise_variance.ok_or(Error::Missing("noise_variance_"))?;
         if k >= axes.min(p) {
             return Ok(noise);

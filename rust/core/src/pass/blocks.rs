@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView2};
 
 use super::request::mismatch;
 use super::{Costs, Facts, Gram, Moments, Operator, Order, Partial, Pass, Reading, Request};
-use crate::base::{Context, Precision, Result, require};
+use crate::base::{Context, Result, require};
 use crate::data::Dense;
 use crate::linalg::{Cpu, copy};
 
@@ -87,10 +87,15 @@ impl<O: Operator> BlockSource for Stack<'_, O> {
     }
 
     fn reduce(&self, cx: &Context, request: Request) -> Result<Partial> {
-        let mut merged = request.run(cx, &self.0[0], 0)?;
+        let run = |block: &O, first_row: usize| {
+            let rows = first_row..first_row + block.facts().shape[0];
+            let weights = request.reading.weights.as_ref().map(|all| all.block(rows)).transpose()?;
+            request.run(cx, block, first_row, weights)
+        };
+        let mut merged = run(&self.0[0], 0)?;
         let mut first_row = self.0[0].facts().shape[0];
         for block in &self.0[1..] {
-            merged = request.merge(cx, merged, request.run(cx, block, first_row)?)?;
+            merged = request.merge(cx, merged, run(block, first_row)?)?;
             first_row += block.facts().shape[0];
         }
         Ok(merged)
@@ -129,8 +134,8 @@ impl<S: BlockSource> Operator for RowBlocks<S> {
         }
     }
 
-    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
-        match self.run(cx, Pass::Extent, &Reading::plain(Precision::Double))? {
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        match self.run(cx, Pass::Extent, reading)? {
             Partial::Extent(bounds) => Ok(bounds),
             _ => Err(mismatch()),
         }

@@ -2,20 +2,26 @@
 
 mod blocks;
 mod contributions;
+mod gaps;
 mod moments;
 mod noise;
 mod operator;
 mod reading;
 mod request;
 mod transform;
+mod weights;
 
 pub use blocks::{BlockSource, RowBlocks};
 pub use contributions::{Contributions, Formula};
-pub(crate) use moments::provisional_origin;
+pub use gaps::{Fill, Gaps};
 pub use moments::{Moments, Order, Scatter};
+pub(crate) use moments::{provisional_origin, typical_rows};
 pub use noise::Noise;
 pub use operator::{Block, Costs, Facts, Gram, Operator, Support};
+pub(crate) use reading::Terms;
 pub use reading::{Affine, Centre, Centring, Dither, Quadratic, Reading};
 pub use request::{Partial, Pass, Request};
 pub(crate) use transform::transform_in_either_float;
 pub use transform::{Output, Transform};
+pub(crate) use weights::check_weights;
+pub use weights::{RowWeights, Weight};

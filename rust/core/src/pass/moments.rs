@@ -1,14 +1,19 @@
 //! Counts, means and scatter of columns, in a form that merges without loss.
 
+use std::ops::Range;
+
 use ndarray::{Array1, Array2, ArrayView1, Zip};
 
 use super::reading::unscaled;
-use super::{Centre, Noise};
+use super::{Centre, Noise, Reading, Weight};
 use crate::base::{Result, buffer};
 use crate::data::Dense;
 
 /// Sums about an origin further than this many variances from the mean are taken again.
 const MAX_SQUARED_OFFSET: f64 = 64.0;
+
+/// Below this share of the weight, the mean of some rows is a poor start towards that of all.
+const NEGLIGIBLE_WEIGHT: f64 = 1e-9;
 
 /// Columns whose origin is found at a time.
 const ORIGIN_CHUNK: usize = 128;
@@ -54,8 +59,10 @@ impl Scatter {
 /// The first and second moments of some rows.
 #[derive(Clone, Debug)]
 pub struct Moments {
-    /// The number of rows.
+    /// The number of rows whose weight is above 0.
     pub rows: usize,
+    /// What they weigh.
+    pub weight: Weight,
     /// Their mean. The offset is also how far from the mean the sums were taken, which bounds their rounding.
     pub centre: Centre,
     /// Their scatter about the mean.
@@ -65,21 +72,34 @@ pub struct Moments {
 }
 
 impl Moments {
-    /// Moments from the column sums and the products of `(X - origin) * scale`.
-    pub fn from_sums(rows: usize, origin: Array1<f64>, sums: Array1<f64>, mut scatter: Scatter) -> Self {
-        let offset = sums / rows.max(1) as f64;
-        scatter.add_outer(-(rows as f64), &offset);
-        Self { rows, centre: Centre { origin, offset }, scatter, noise: Noise::default() }
+    /// Moments from the weighted column sums and products of `(X - origin) * scale`, for a reading of n rows.
+    pub fn from_sums(
+        reading: &Reading,
+        n: usize,
+        origin: Array1<f64>,
+        sums: Array1<f64>,
+        mut scatter: Scatter,
+    ) -> Self {
+        let weight = reading.weight(n);
+        let offset = sums / weight.total.max(f64::MIN_POSITIVE);
+        scatter.add_outer(-weight.total, &offset);
+        Self {
+            rows: reading.rows(n),
+            weight,
+            centre: Centre { origin, offset },
+            scatter,
+            noise: Noise::default(),
+        }
     }
 
     /// The total weight of the rows, which divides their sum to give the mean.
     pub fn weight(&self) -> f64 {
-        self.rows as f64
+        self.weight.total
     }
 
     /// What divides the scatter to give the covariance.
     pub fn degrees_of_freedom(&self) -> f64 {
-        (self.weight() - 1.0).max(1.0)
+        self.weight.degrees_of_freedom()
     }
 
     /// Runs `pass` about a provisional origin, and once more about the mean if that origin was a poor one.
@@ -122,6 +142,11 @@ impl Moments {
         if self.rows == 0 {
             return self.clone_from(other);
         }
+        if self.weight() < NEGLIGIBLE_WEIGHT * other.weight() {
+            // The new mean is reached from the heavier one, however far away the other lies.
+            let light = std::mem::replace(self, other.clone());
+            return self.merge(&light, scale);
+        }
         let gap = self.gap_to(other, scale);
         let share = other.weight() / (self.weight() + other.weight());
         let weight = self.weight() * share;
@@ -147,6 +172,7 @@ impl Moments {
             (*origin, *offset) = (moved, whole - (moved - *origin) * scale);
         }
         self.rows += other.rows;
+        self.weight = self.weight.merged(other.weight);
         self.noise = self.noise.merged(other.noise);
     }
 }
@@ -155,17 +181,29 @@ impl Moments {
 ///
 /// It survives sorted rows and a wild row, and it makes a constant column exactly zero. The nearer it is to
 /// the mean, the less the sums about it round.
-pub fn provisional_origin(x: Dense) -> Result<Array1<f64>> {
-    let [n, p] = x.dim();
-    let rows = if n < 8192 { 9 } else { 81 };
-    let mut origin = buffer(p)?;
-    for (index, chunk) in origin.chunks_mut(ORIGIN_CHUNK).enumerate().filter(|_| n > 0) {
+pub fn provisional_origin(x: Dense, reading: &Reading, columns: Range<usize>) -> Result<Array1<f64>> {
+    let rows = typical_rows(reading, x.dim()[0], if x.dim()[0] < 8192 { 9 } else { 81 });
+    let mut origin = buffer(columns.len())?;
+    for (index, chunk) in origin.chunks_mut(ORIGIN_CHUNK).enumerate().filter(|_| !rows.is_empty()) {
+        let first = columns.start + index * ORIGIN_CHUNK;
         let read = |rank: usize, out: &mut [f64]| {
-            x.read_row((2 * rank + 1) * n / (2 * rows), index * ORIGIN_CHUNK, out)
+            x.read_row(rows[rank], first, out);
+            if reading.screens() {
+                (first..).zip(out).for_each(|(j, value)| *value = reading.screened(j, *value));
+            }
         };
-        median_of_medians(&read, 0, 1, rows, chunk);
+        median_of_medians(&read, 0, 1, rows.len(), chunk);
     }
     Ok(origin.into())
+}
+
+/// This many of n rows, evenly spread over their weight. There are none if no row counts.
+pub fn typical_rows(reading: &Reading, n: usize, count: usize) -> Vec<usize> {
+    let row = |rank: usize| match &reading.weights {
+        Some(weights) => weights.quantile((rank as f64 + 0.5) / count as f64),
+        None => (n > 0).then_some((2 * rank + 1) * n / (2 * count)),
+    };
+    (0..count).map(row).collect::<Option<_>>().unwrap_or_default()
 }
 
 /// Takes the rows of rank `first`, `first + step` and so on, up to `end`. Each three span all of X.

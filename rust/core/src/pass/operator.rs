@@ -113,7 +113,12 @@ pub trait Operator {
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments>;
 
     /// The least and the greatest value in each column of X, or [`Error::NotFinite`](crate::Error).
-    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]>;
+    fn extent(&self, cx: &Context) -> Result<[Array1<f64>; 2]> {
+        self.extent_under(cx, &Reading::plain(Precision::Double))
+    }
+
+    /// The same over the cells that a reading looks at, with its gaps filled. They are neither centred nor scaled.
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]>;
 
     /// `AᵀA`. Only asked for with a transposed reading: otherwise it follows from the moments.
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram>;

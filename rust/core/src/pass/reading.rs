@@ -1,9 +1,13 @@
 //! How a pass sees the data. Centring and scaling are recorded here, never applied to X itself.
 
+use std::sync::Arc;
+
 use ndarray::{Array1, ArrayView2, Zip};
 
+use super::{Fill, Gaps, RowWeights, Weight};
 use crate::base::{Precision, Result, require};
 use crate::data::Dense;
+use crate::kernel::simd::Real;
 
 /// Column means in two terms, because one number cannot hold a huge mean to within a small spread.
 #[derive(Clone, Debug)]
@@ -90,12 +94,36 @@ pub struct Reading {
     /// Whether a pass that multiplies all pairs of columns may round A to 16-bit integers, for speed. Its result
     /// then says how much [`Noise`](crate::Noise) that added.
     pub quantized: Option<Dither>,
+    /// Each row of X is last multiplied by the root of its weight. A row of weight 0 is never looked at.
+    pub weights: Option<RowWeights>,
+    /// The cells that are replaced before all else.
+    pub gaps: Option<Arc<Gaps>>,
+    /// Whether some columns, those whose scale is 0, must not be looked at.
+    pub masked: bool,
+}
+
+/// A reading of one column in the type T: `fill` for a gap, and else `(x - origin) * gain + bias`.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms<T> {
+    pub origin: T,
+    pub gain: T,
+    pub bias: T,
+    pub fill: T,
 }
 
 impl Reading {
     /// X as it is.
     pub fn plain(precision: Precision) -> Self {
-        Self { centring: Centring::None, scale: None, transposed: false, precision, quantized: None }
+        Self {
+            centring: Centring::None,
+            scale: None,
+            transposed: false,
+            precision,
+            quantized: None,
+            weights: None,
+            gaps: None,
+            masked: false,
+        }
     }
 
     /// What is subtracted, before or after the products.
@@ -108,7 +136,90 @@ impl Reading {
 
     /// The same scale, orientation and arithmetic under another centring.
     pub fn centred(&self, centring: Centring) -> Self {
-        Self { centring, scale: self.scale.clone(), ..*self }
+        Self {
+            centring,
+            scale: self.scale.clone(),
+            weights: self.weights.clone(),
+            gaps: self.gaps.clone(),
+            ..*self
+        }
+    }
+
+    /// Whether it fills gaps or leaves out columns.
+    pub(crate) fn screens(&self) -> bool {
+        self.gaps.is_some() || self.masked
+    }
+
+    /// Whether some rows or columns must not be looked at.
+    pub(crate) fn skips_cells(&self) -> bool {
+        self.masked || self.weights.as_ref().is_some_and(RowWeights::has_zeros)
+    }
+
+    /// Whether differences of stored values stay as they are.
+    pub(crate) fn only_shifts(&self) -> bool {
+        self.scale.is_none() && self.weights.is_none() && self.gaps.is_none()
+    }
+
+    /// What marks a gap beside NaN, or NaN.
+    pub(crate) fn marker(&self) -> f64 {
+        self.gaps.as_ref().map_or(f64::NAN, |gaps| gaps.marker)
+    }
+
+    /// Whether this column must not be looked at.
+    pub(crate) fn masks(&self, column: usize) -> bool {
+        self.masked && self.scale.as_ref().is_some_and(|scale| scale[column] == 0.0)
+    }
+
+    /// What is read for a stored value of this column, before it is centred and scaled.
+    pub(crate) fn screened(&self, column: usize, value: f64) -> f64 {
+        match &self.gaps {
+            _ if self.masks(column) => 0.0,
+            Some(gaps) => gaps.read(column, value),
+            None => value,
+        }
+    }
+
+    /// The same for a copy of X that has been screened already.
+    pub(crate) fn unscreened(&self) -> Self {
+        Self { gaps: None, masked: false, ..self.clone() }
+    }
+
+    /// X in float64 with only its gaps filled and its masked columns at 0.
+    pub(crate) fn screening(&self) -> Self {
+        let scale = self.scale.as_ref().filter(|_| self.masked);
+        Self {
+            scale: scale.map(|scale| scale.mapv(|gain| f64::from(gain != 0.0))),
+            gaps: self.gaps.clone(),
+            masked: self.masked,
+            ..Self::plain(Precision::Double)
+        }
+    }
+
+    /// Those of a column. What T cannot hold of the origin goes into the bias, and the fill is shifted in float64.
+    pub(crate) fn terms<T: Real>(&self, column: usize) -> Terms<T> {
+        let scale = self.scale.as_ref().map_or(1.0, |scale| scale[column]);
+        let point = self.centre().map_or(0.0, |centre| centre.origin[column]);
+        let offset = self.centre().map_or(0.0, |centre| centre.offset[column]);
+        let shifted = |value: f64| T::of((value - point) * scale - offset);
+        let origin = T::of(point);
+        let unfilled = if self.masks(column) { 0.0 } else { f64::NAN };
+        let fill = shifted(self.gaps.as_ref().map_or(unfilled, |gaps| gaps.filler(column)));
+        match self.gaps.as_deref() {
+            Some(Gaps { fill: Fill::Indicator, .. }) => {
+                Terms { origin, gain: T::zero(), bias: shifted(0.0), fill }
+            }
+            _ => Terms { origin, gain: T::of(scale), bias: shifted(origin.widen()), fill },
+        }
+    }
+
+    /// The number of X's n rows that count.
+    pub(crate) fn rows(&self, n: usize) -> usize {
+        self.weights.as_ref().map_or(n, RowWeights::positive_rows)
+    }
+
+    /// What X's n rows weigh.
+    pub(crate) fn weight(&self, n: usize) -> Weight {
+        self.weights.as_ref().map_or_else(|| Weight::of_rows(n), RowWeights::weight)
     }
 
     /// The same columns in float64.

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::{Dither, Moments, Operator, Order, Reading};
+use super::{Dither, Moments, Operator, Order, Reading, RowWeights};
 use crate::base::{Context, Error, Result, zeros};
 use crate::linalg::{Backend, stack_factors};
 
@@ -11,7 +11,7 @@ use crate::linalg::{Backend, stack_factors};
 pub enum Pass {
     /// [`Operator::moments`].
     Moments(Order),
-    /// [`Operator::extent`].
+    /// [`Operator::extent_under`].
     Extent,
     /// [`Operator::times`], with Q.
     Times(Array2<f64>),
@@ -48,17 +48,24 @@ pub enum Partial {
 }
 
 impl Request {
-    /// The result for a block whose first row has this number in the whole.
-    pub fn run(&self, cx: &Context, block: &impl Operator, first_row: usize) -> Result<Partial> {
+    /// The result for a block whose first row has this number in the whole, and whose rows have these weights.
+    pub fn run(
+        &self,
+        cx: &Context,
+        block: &impl Operator,
+        first_row: usize,
+        weights: Option<RowWeights>,
+    ) -> Result<Partial> {
         let reading = &Reading {
             quantized: self.reading.quantized.map(|_| Dither { first_row }),
+            weights,
             ..self.reading.clone()
         };
         let backend = block.backend();
         let run = || {
             Ok(match &self.pass {
                 Pass::Moments(order) => Partial::Moments(block.moments(cx, reading, *order)?),
-                Pass::Extent => Partial::Extent(block.extent(cx)?),
+                Pass::Extent => Partial::Extent(block.extent_under(cx, reading)?),
                 Pass::Times(q) => {
                     Partial::Rows(vec![backend.download(block.times(cx, reading, q.view())?)?])
                 }

@@ -6,7 +6,7 @@ use super::plan::Plan;
 use super::problem::{Data, Problem, Solution};
 use super::report::{Log, Report};
 use super::route::{self, Arithmetic, Products, Step, Verdict};
-use super::{Goal, Options, Solver, Spectrum, Survey, Want, full, krylov, pilot, randomized};
+use super::{Goal, Options, Solver, Spectrum, Survey, Want, Weighting, full, krylov, pilot, randomized};
 use crate::base::{Context, Precision, Result};
 use crate::linalg::Backend;
 use crate::pass::{Order, Reading};
@@ -28,13 +28,16 @@ pub(crate) fn decompose<B: Backend>(
     cx: &Context,
     op: Data<B>,
     goal: Goal,
+    weighting: &Weighting,
     options: &Options,
 ) -> Result<Decomposition> {
     options.check()?;
     let log = Log::default();
-    let mut plan = first_plan(cx, op, goal, options, &log)?;
+    let weighting = &*weighting.on(op.facts().support);
+    let reading = weighting.first_reading(cx, op, goal.standardize, &log)?;
+    let mut plan = first_plan(cx, op, goal, &reading, options, &log)?;
     plan.admit(op.facts().shape[1])?;
-    let mut survey = take_survey(cx, op, goal, &plan, &log)?;
+    let mut survey = take_survey(cx, op, goal, weighting, reading, &plan, &log)?;
     let mut want = goal.want;
     loop {
         plan = plan.after_survey(cx, op, &survey, want, options);
@@ -59,11 +62,12 @@ fn first_plan<B: Backend>(
     cx: &Context,
     op: Data<B>,
     goal: Goal,
+    reading: &Reading,
     options: &Options,
     log: &Log,
 ) -> Result<Plan> {
     let [n, p] = op.facts().shape;
-    let plain = Reading::plain(op.facts().precision);
+    let plain = Reading { precision: op.facts().precision, ..reading.clone() };
     // Randomized iteration is defined on the feature side. The others work on the short side.
     let transposed =
         n < p && options.solver != Solver::Randomized && op.costs(cx, &plain.oriented(true)).transposable;
@@ -80,26 +84,31 @@ fn first_plan<B: Backend>(
 }
 
 /// The survey, which makes the first Gram matrix too where it can.
-fn take_survey<B: Backend>(cx: &Context, op: Data<B>, goal: Goal, plan: &Plan, log: &Log) -> Result<Survey> {
-    let reading = Reading::plain(plan.precision);
-    match route::next(plan, &[]) {
-        Step::Gram(Arithmetic::Float(_)) if !plan.transposed => {
-            Survey::take(cx, op, goal, reading, Order::Full, log)
+fn take_survey<B: Backend>(
+    cx: &Context,
+    op: Data<B>,
+    goal: Goal,
+    weighting: &Weighting,
+    mut reading: Reading,
+    plan: &Plan,
+    log: &Log,
+) -> Result<Survey> {
+    reading.precision = plan.precision;
+    let order = match route::next(plan, &[]) {
+        Step::Gram(Arithmetic::Float(_)) if !plan.transposed => Order::Full,
+        Step::Gram(Arithmetic::Int16) if !plan.transposed && !plan.int16_follows_survey => {
+            reading.quantized = Some(Default::default());
+            Order::Full
         }
-        Step::Gram(Arithmetic::Int16) if !plan.transposed && !plan.int16_follows_survey => Survey::take(
-            cx,
-            op,
-            goal,
-            Reading { quantized: Some(Default::default()), ..reading },
-            Order::Full,
-            log,
-        ),
         step => {
             log.step("survey");
-            let reading = if step == Step::Qr { reading.in_double() } else { reading };
-            Survey::take(cx, op, goal, reading, Order::Diagonal, log)
+            if step == Step::Qr {
+                reading.precision = Precision::Double;
+            }
+            Order::Diagonal
         }
-    }
+    };
+    Survey::take(cx, op, goal, weighting, reading, order, log)
 }
 
 /// Takes steps until one gives a solution.

@@ -24,6 +24,7 @@ mod spectrum;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod weighting;
 
 pub(crate) use bounds::SVD_ROUNDINGS;
 pub(crate) use driver::{Decomposition, decompose};
@@ -34,6 +35,7 @@ pub use spectrum::flip_signs;
 pub(crate) use spectrum::sign;
 pub(crate) use spectrum::{Spectrum, other_side};
 pub(crate) use survey::{Goal, Survey, Want};
+pub use weighting::{Divisors, Weighting};
 
 #[cfg(doc)]
 use crate::pass::Operator;

@@ -4,7 +4,7 @@
 use super::plan::Plan;
 use super::problem::Data;
 use super::report::Log;
-use super::{Goal, Survey};
+use super::{Goal, Survey, Weighting};
 use crate::base::{Context, Error, Precision, Result};
 use crate::linalg::{Backend, Cpu, Keep};
 use crate::pass::{Operator, Order, Reading};
@@ -38,6 +38,7 @@ pub fn looks_steep<B: Backend>(
         cx,
         &sample,
         goal,
+        &Weighting::default(),
         Reading::plain(Precision::Double),
         Order::Diagonal,
         &Log::default(),

@@ -83,7 +83,10 @@ impl<'a, B: Backend> Problem<'a, B> {
     /// The most eigenvalues that can be above zero. Constant columns, and the last direction of n centred rows,
     /// are known to be null.
     pub fn most_rank(&self) -> usize {
-        self.survey.null.varying_columns().min(self.facts.shape[0] - usize::from(self.survey.goal.centre))
+        self.survey
+            .null
+            .varying_columns()
+            .min(self.survey.moments.rows - usize::from(self.survey.goal.centre))
     }
 
     /// `AᵀA Q` for vectors on the host.

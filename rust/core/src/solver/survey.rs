@@ -6,6 +6,7 @@ use super::null::{NullRule, STORED_ROUNDINGS};
 use super::problem::Data;
 use super::report::Log;
 use super::route::Arithmetic;
+use super::weighting::{Weighting, whole_column};
 use crate::base::{Context, Precision, Result, require};
 use crate::linalg::{Backend, Keep};
 use crate::pass::{Centring, Facts, Moments, Order, Reading, Scatter};
@@ -22,7 +23,7 @@ pub enum Want {
 #[derive(Clone, Copy, Debug)]
 pub struct Goal {
     pub centre: bool,
-    /// Whether each column is divided by its standard deviation.
+    /// Whether each column is divided by a spread that the survey finds.
     pub standardize: bool,
     pub want: Want,
 }
@@ -40,36 +41,68 @@ pub struct Survey {
     /// That of the scatter, if it is full.
     pub arithmetic: Option<Arithmetic>,
     pub null: NullRule,
+    /// The spread that each column was divided by, if they were standardized. That of a constant column is 1.
+    pub divisors: Option<Array1<f64>>,
 }
 
 impl Survey {
-    /// Takes the moments under a plain reading, and again in float64 under a scale if they leave the safe range.
+    /// Takes the moments about no centre, and again in float64 under a further scale if they leave the safe range.
     pub fn take<B: Backend>(
         cx: &Context,
         op: Data<B>,
         goal: Goal,
+        weighting: &Weighting,
         mut reading: Reading,
         order: Order,
         log: &Log,
     ) -> Result<Self> {
-        let mut moments = log.pass(op).moments(cx, &reading, order)?;
-        if !in_range(&moments, goal, reading.precision.safe_range())
-            && let Some(scale) =
-                safe_scale(log.pass(op).extent(cx)?, goal, moments.weight(), reading.precision)?
-        {
-            reading = Reading { scale: Some(scale), ..Reading::plain(Precision::Double) };
-            moments = log.pass(op).moments(cx, &reading, order)?;
+        if reading.scale.iter().flatten().any(|&gain| gain > reading.precision.safe_range()) {
+            reading = Reading { quantized: None, ..reading.in_double() };
         }
-        Self::new(goal, moments, reading, &op.facts())
+        let mut moments = log.pass(op).moments(cx, &reading, order)?;
+        let mut unit = 1.0;
+        let is_safe = in_range(&moments, goal, &reading);
+        if !is_safe || weighting.is_patterson() {
+            let extent = log.pass(op).extent_under(cx, &reading)?;
+            if weighting.is_patterson() {
+                require_genotypes(&extent, &op.facts())?;
+            }
+            if !is_safe && let Some(powers) = safe_scale(extent, goal, moments.weight(), &reading)? {
+                unit = powers[0].recip();
+                let scale = reading.scale.iter().fold(powers, |powers, scale| powers * scale);
+                require!(scale.iter().all(|x| x.is_finite()), "X is too small for its scale in float64");
+                reading =
+                    Reading { scale: Some(scale), quantized: None, precision: Precision::Double, ..reading };
+                moments = log.pass(op).moments(cx, &reading, order)?;
+            }
+        }
+        Self::new(goal, weighting, moments, reading, unit, &op.facts())
     }
 
-    fn new(goal: Goal, mut moments: Moments, mut reading: Reading, facts: &Facts) -> Result<Self> {
+    fn new(
+        goal: Goal,
+        weighting: &Weighting,
+        mut moments: Moments,
+        mut reading: Reading,
+        mut unit: f64,
+        facts: &Facts,
+    ) -> Result<Self> {
         let arithmetic =
             reading.quantized.take().map_or(Arithmetic::Float(reading.precision), |_| Arithmetic::Int16);
-        let mut unit = reading.scale.as_ref().map_or(1.0, |scale| scale[0].recip());
+        let mut divisors = None;
         if goal.standardize {
-            reading.scale = Some(standardize(&mut moments, reading.scale, facts.storage_epsilon)?);
+            let gain = match weighting.is_patterson() {
+                true => patterson_gain(&moments, reading.scale.as_ref()),
+                false => unit_variance_gain(&moments, reading.scale.as_ref(), facts.storage_epsilon),
+            };
+            let mut scale = rescale(&mut moments, reading.scale, gain)?;
+            divisors = Some(scale.mapv(|gain| if gain == 0.0 { 1.0 } else { gain.recip() }));
             unit = 1.0;
+            if let Some(factors) = weighting.factors() {
+                unit = inverse_power(factors.fold(0.0, |largest, &factor| factor.max(largest))).recip();
+                scale = rescale(&mut moments, Some(scale), factors / unit)?;
+            }
+            reading.scale = Some(scale);
         }
         if goal.centre {
             reading.centring = Centring::Explicit(moments.centre.clone());
@@ -84,7 +117,16 @@ impl Survey {
             facts.storage_epsilon,
         );
         let arithmetic = matches!(moments.scatter, Scatter::Full(_)).then_some(arithmetic);
-        Ok(Self { goal, moments, reading, unit, precision: facts.element.precision(), arithmetic, null })
+        Ok(Self {
+            goal,
+            moments,
+            reading,
+            unit,
+            precision: facts.element.precision(),
+            arithmetic,
+            null,
+            divisors,
+        })
     }
 
     /// The mean in the units of X.
@@ -96,10 +138,9 @@ impl Survey {
         self.moments.centre.scaled(self.reading.scale.as_ref())
     }
 
-    /// What each column was divided by, if they were standardized. That of a constant column is 1.
-    pub fn divisors(&self) -> Option<Array1<f64>> {
-        let scale = self.reading.scale.as_ref().filter(|_| self.goal.standardize)?;
-        Some(scale.mapv(|gain| if gain == 0.0 { 1.0 } else { gain.recip() }))
+    /// The size of a scaled singular value in the units of the results. Row weights have been scaled too.
+    pub fn singular_unit(&self) -> f64 {
+        self.unit / self.moments.weight.one.sqrt()
     }
 
     /// The size that the mean adds to the rounding of a product, if it is subtracted afterwards.
@@ -129,23 +170,46 @@ impl Survey {
     }
 }
 
-/// Brings the moments to unit variance, and gives the whole scale of each column.
+/// The factors that bring the moments to unit variance.
 ///
 /// A column whose standard deviation is at most `2 eps |mean|` varies only by the rounding of its values, which
 /// scaling would blow up to a whole component. Its scale is 0. Types narrower than float32 count as float32,
 /// because real data often has only a few distinct values in them.
-fn standardize(
-    moments: &mut Moments,
-    scale: Option<Array1<f64>>,
-    storage_epsilon: f64,
-) -> Result<Array1<f64>> {
+fn unit_variance_gain(moments: &Moments, scale: Option<&Array1<f64>>, storage_epsilon: f64) -> Array1<f64> {
     let rounding = STORED_ROUNDINGS * storage_epsilon.min(Precision::Single.epsilon());
     let degrees = moments.degrees_of_freedom();
-    let gain = Zip::from(moments.scatter.diagonal()).and(&moments.centre.scaled(scale.as_ref())).map_collect(
-        |squares, mean| {
-            if (squares / degrees).sqrt() > rounding * mean.abs() { (degrees / squares).sqrt() } else { 0.0 }
-        },
-    );
+    Zip::from(moments.scatter.diagonal()).and(&moments.centre.scaled(scale)).map_collect(|squares, mean| {
+        if (squares / degrees).sqrt() > rounding * mean.abs() { (degrees / squares).sqrt() } else { 0.0 }
+    })
+}
+
+/// The factors that make the whole scale `1 / √(f (1 - f))`, with `f = mean / 2`, and 0 where one allele is absent.
+fn patterson_gain(moments: &Moments, scale: Option<&Array1<f64>>) -> Array1<f64> {
+    let mut gain = moments.centre.in_units(scale);
+    for (j, gain) in gain.iter_mut().enumerate() {
+        let frequency = *gain / 2.0;
+        let divisor = (frequency * (1.0 - frequency)).sqrt() * scale.map_or(1.0, |scale| scale[j]);
+        *gain = if divisor > 0.0 { divisor.recip() } else { 0.0 };
+    }
+    gain
+}
+
+fn require_genotypes([low, high]: &[Array1<f64>; 2], facts: &Facts) -> Result<()> {
+    /// A mean that fills a gap may have been rounded this far outside.
+    const SLACK: f64 = 1e-9;
+    for (j, value) in low.iter().enumerate().chain(high.iter().enumerate()) {
+        require!(
+            (-SLACK..=2.0 + SLACK).contains(value),
+            "scale='patterson' needs counts of alleles from 0 to 2, but X holds {value} in column {}; if that \
+             marks a missing call, pass it as missing_values",
+            whole_column(facts, j)
+        );
+    }
+    Ok(())
+}
+
+/// Multiplies the columns of moments under a scale by a further gain, and gives the whole scale.
+fn rescale(moments: &mut Moments, scale: Option<Array1<f64>>, gain: Array1<f64>) -> Result<Array1<f64>> {
     // A column of scale 0 has no offset to hold part of its mean.
     let mean = moments.centre.in_units(scale.as_ref());
     Zip::from(&mut moments.centre.origin).and(&mean).and(&gain).for_each(|origin, &mean, &gain| {
@@ -166,14 +230,19 @@ fn standardize(
     Ok(scale)
 }
 
-fn in_range(moments: &Moments, goal: Goal, range: f64) -> bool {
+fn in_range(moments: &Moments, goal: Goal, reading: &Reading) -> bool {
+    let range = reading.precision.safe_range();
     let mut squares = moments.scatter.diagonal().mapv(|squares| squares / moments.weight());
     if !goal.centre {
-        squares += &moments.centre.in_units(None).pow2();
+        squares += &moments.centre.scaled(reading.scale.as_ref()).pow2();
     }
     let visible = |&square: &f64| square >= range.recip();
     squares.iter().all(|square| square.abs() <= range)
-        && if goal.standardize { squares.iter().all(visible) } else { squares.iter().any(visible) }
+        && if goal.standardize {
+            squares.iter().enumerate().all(|(j, square)| visible(square) || reading.masks(j))
+        } else {
+            squares.iter().any(visible)
+        }
 }
 
 /// Powers of two, which scale exactly, that bring columns with these bounds near 1. `None` if they need none:
@@ -182,16 +251,20 @@ fn safe_scale(
     [low, high]: [Array1<f64>; 2],
     goal: Goal,
     weight: f64,
-    precision: Precision,
+    reading: &Reading,
 ) -> Result<Option<Array1<f64>>> {
     let reach = |&low: &f64, &high: &f64| if goal.centre { high - low } else { high.max(-low) };
     let reaches = Zip::from(&low).and(&high).map_collect(reach);
+    let reaches = reading.scale.iter().fold(reaches, |reaches, scale| reaches * scale);
     let widest = reaches.fold(0.0, |widest, &reach| reach.max(widest));
     require!(widest.is_finite(), "the values in a column of X span more than float64 can hold");
     let reaches = if goal.standardize { reaches } else { Array1::from_elem(reaches.len(), widest) };
-    let bound = precision.safe_range().sqrt() / 4.0;
+    let bound = reading.precision.safe_range().sqrt() / 4.0;
     let is_safe = |&reach: &f64| reach == 0.0 || (weight / bound..bound).contains(&reach);
-    let inverse_power =
-        |reach: f64| if reach == 0.0 { 1.0 } else { 2f64.powi((-reach.log2() as i32).clamp(-1020, 1020)) };
     Ok((!reaches.iter().all(is_safe)).then(|| reaches.mapv(inverse_power)))
+}
+
+/// The power of two that brings a size near 1.
+fn inverse_power(size: f64) -> f64 {
+    if size == 0.0 { 1.0 } else { 2f64.powi((-size.log2() as i32).clamp(-1020, 1020)) }
 }

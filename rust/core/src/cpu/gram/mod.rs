@@ -118,6 +118,9 @@ impl<T: Real> Pass<'_, T> {
         spare: &mut Tile<T>,
     ) -> Result<()> {
         let corner = [rows.start, columns.start];
+        if let Some(roots) = self.a.roots(rows.clone()) {
+            roots.clone_into(operand.roots.get_or_insert_default());
+        }
         self.a.load_rows(rows, columns, &mut operand.tile, spare)?;
         self.multiplier.prepare(self.cx.simd, operand, corner);
         Ok(())
@@ -233,9 +236,9 @@ fn gram_of_lines<T: Real>(cx: &Context, a: &Loader<T>) -> Result<Products> {
             for run in chunks(stripe, ROUNDED_RUN) {
                 for rows in chunks(run.clone(), height) {
                     let ahead = &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p + 4) / 2);
-                    let lines = a.load(rows, 0..p, tile)?.reversed_axes();
+                    let lines = a.load(rows.clone(), 0..p, tile)?.reversed_axes();
                     dots(cx.simd, products.view_mut(), Update::AddLower, lines, lines, ahead);
-                    sum_rows(cx.simd, tile, &mut sums);
+                    sum_rows(cx.simd, tile, a.roots(rows), &mut sums);
                 }
                 drain_block(cx.simd, &mut products, total.slice_mut(s![..p, ..]), true);
                 drain_block(cx.simd, &mut sums, total.slice_mut(s![p.., ..]), false);

@@ -16,11 +16,13 @@ use crate::kernel::tile::Tile;
 pub struct Operand<T> {
     pub tile: Tile<T>,
     pub notes: Tile<T>,
+    /// The roots of the weights of its rows, which the sums in the notes are taken with.
+    pub roots: Option<Vec<T>>,
 }
 
 impl<T: Real> Operand<T> {
     pub fn new(columns: usize) -> Result<Self> {
-        Ok(Self { tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)? })
+        Ok(Self { tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)?, roots: None })
     }
 }
 
@@ -81,7 +83,7 @@ impl<T: Real> Multiplier<T> for AsFloats {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, _: [usize; 2]) {
-        sum_columns(set, &operand.tile, &mut operand.notes);
+        sum_columns(set, &operand.tile, operand.roots.as_deref(), &mut operand.notes);
     }
 
     fn multiply(
@@ -119,7 +121,26 @@ impl Multiplier<f32> for AsInt16 {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
-        int16::quantize(set, &mut operand.tile, &mut operand.notes, [self.first_row + row, column]);
+        let Operand { tile, notes, roots } = operand;
+        let corner = [self.first_row + row, column];
+        match roots {
+            Some(roots) => int16::quantize(
+                set,
+                tile,
+                notes,
+                corner,
+                #[inline(always)]
+                |i| roots.get(i).copied().unwrap_or(0.0),
+            ),
+            None => int16::quantize(
+                set,
+                tile,
+                notes,
+                corner,
+                #[inline(always)]
+                |_| 1.0,
+            ),
+        }
     }
 
     fn multiply(

@@ -74,6 +74,10 @@ impl Sparse<'_> {
         form.map.check(self.dim(), out.view(), 1)?;
         let [n, k] = [self.dim()[0], axes.dim()[0]];
         let mut rows = self.to_canonical(cx)?;
+        if rows.needs_screening(reading) {
+            rows = Cow::Owned(rows.screened(cx, reading)?);
+        }
+        let reading = &reading.unscreened();
         if !rows.lines_are_rows {
             rows = Cow::Owned(rows.reoriented(cx)?);
         }
@@ -97,7 +101,7 @@ impl Sparse<'_> {
                 }
                 Ok(finite)
             })?;
-        self.vouch::<T>(!finite.contains(&false), true)
+        rows.vouch::<T>(!finite.contains(&false), true)
     }
 
     /// The squared residual of each row of a canonical CSR matrix.
@@ -161,7 +165,7 @@ impl<'a> Split<'a> {
     fn new(cx: &Context, rows: &Sparse, reading: &'a Reading, axes: Dense, count: usize) -> Result<Self> {
         let [k, p] = axes.dim();
         let features = Side::features(reading)?;
-        let columns = rows.summarize(cx, reading.scale.as_ref())?;
+        let columns = rows.summarize(cx, reading.scale.as_ref(), None)?;
         let energy = |j: usize| {
             let mean = features.shift.as_ref().map_or(0.0, |mean| mean[j] * features.scale(j));
             columns[j].squares + rows.dim()[0] as f64 * mean * mean

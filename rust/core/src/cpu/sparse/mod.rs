@@ -10,6 +10,7 @@ mod measure;
 mod normal;
 mod operator;
 mod products;
+mod screen;
 mod summary;
 mod times;
 mod transform;

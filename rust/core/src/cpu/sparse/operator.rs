@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::slice::from_ref;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ndarray::{Array1, Array2, ArrayView2};
 
@@ -10,14 +10,14 @@ use super::gram::{gram_costs, sparse_gram};
 use super::normal::is_crowded;
 use super::products::{Product, values_of};
 use super::summary::Column;
-use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks, ensure_room};
+use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks, ensure_room, zeros};
 use crate::cpu::factor::factor;
 use crate::cpu::load::{Loader, Source};
-use crate::cpu::residual;
 use crate::data::{Dense, Sparse, with_lines};
 use crate::linalg::Cpu;
 use crate::pass::{
-    Centre, Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter, Support,
+    Centre, Centring, Costs, Facts, Gaps, Gram, Moments, Operator, Order, Quadratic, Reading, RowWeights,
+    Scatter, Support, Transform,
 };
 
 /// A full column whose variance is below this share of its mean square is centred explicitly. A column
@@ -36,7 +36,9 @@ const BAND_ROWS: usize = 1 << 17;
 pub struct PreparedSparse<'a> {
     /// X, less the pivot.
     matrix: Sparse<'a>,
-    /// The same in the other orientation.
+    /// X itself, if there is a pivot.
+    unshifted: Option<Sparse<'a>>,
+    /// X less the pivot in the other orientation.
     reoriented: OnceLock<Sparse<'static>>,
     /// Or bands of its lines in that, if there are very many.
     bands: OnceLock<Vec<Sparse<'static>>>,
@@ -49,6 +51,23 @@ pub struct PreparedSparse<'a> {
     support: Option<(Vec<usize>, usize)>,
     element: Element,
     least_precision: Precision,
+    /// X as it was last prepared again for weights or gaps. `None` if this is such a variant.
+    variant: Option<Mutex<Option<Variant<'a>>>>,
+}
+
+/// X screened and summarized for these weights and gaps.
+struct Variant<'a> {
+    weights: Option<RowWeights>,
+    gaps: Option<Arc<Gaps>>,
+    prepared: Arc<PreparedSparse<'a>>,
+}
+
+impl Variant<'_> {
+    fn serves(&self, reading: &Reading) -> bool {
+        self.weights.as_ref().map(|weights| weights.roots().as_ptr())
+            == reading.weights.as_ref().map(|weights| weights.roots().as_ptr())
+            && self.gaps.as_ref().map(Arc::as_ptr) == reading.gaps.as_ref().map(Arc::as_ptr)
+    }
 }
 
 /// The float64 reading of X less a pivot that equals this reading of X.
@@ -72,14 +91,16 @@ fn suits_float32(matrix: &Sparse, columns: &[Column]) -> bool {
 }
 
 /// For each full column that is nearly constant, one of its values, and zero for the others.
-fn pivot(matrix: &Sparse, columns: &[Column]) -> Result<Option<Array1<f64>>> {
-    let n = matrix.dim()[0];
+fn pivot(matrix: &Sparse, columns: &[Column], weights: Option<&RowWeights>) -> Result<Option<Array1<f64>>> {
+    let n = weights.map_or(matrix.dim()[0], RowWeights::positive_rows);
+    let total = weights.map_or(n as f64, |weights| weights.weight().total);
+    let row = weights.and_then(|weights| weights.quantile(0.5)).unwrap_or(n.saturating_sub(1));
     let mut pivot = None;
     for (j, column) in columns.iter().enumerate().filter(|(_, column)| n > 0 && column.count == n as f64) {
-        let spread = column.squares - column.sum * column.sum / column.count;
+        let spread = column.squares - column.sum * column.sum / total;
         // Squares that left the range of float64 prove nothing, and so count as constant.
         let varies = spread.is_normal() && spread > NEARLY_CONSTANT * column.squares;
-        let value = matrix.entry(n - 1, j);
+        let value = matrix.entry(row, j);
         if !varies && value.is_finite() && value != 0.0 {
             let mut values = pivot.map_or_else(|| buffer(columns.len()), Ok)?;
             values[j] = value;
@@ -100,19 +121,30 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
 impl<'a> PreparedSparse<'a> {
     /// Prepares `x` for a fit that needs at least `least_columns` columns, even if some are empty.
     pub fn new(cx: &Context, x: &'a Sparse, least_columns: usize) -> Result<Self> {
-        let [n, p] = x.dim();
-        let (mut matrix, support) = match x.without_empty_columns(cx, least_columns.max(1))? {
+        let [_, p] = x.dim();
+        let (matrix, support) = match x.without_empty_columns(cx, least_columns.max(1))? {
             Some((compact, kept)) => (compact, Some((kept, p))),
             None => match x.to_canonical(cx)? {
                 Cow::Borrowed(x) => (x.borrowed(), None),
                 Cow::Owned(copy) => (copy, None),
             },
         };
-        let mut columns = matrix.summarize(cx, None)?;
-        let pivot = pivot(&matrix, &columns)?;
+        Ok(Self {
+            support,
+            element: x.stored(),
+            variant: Some(Mutex::default()),
+            ..Self::of_canonical(cx, matrix, None)?
+        })
+    }
+
+    fn of_canonical(cx: &Context, mut matrix: Sparse<'a>, weights: Option<&RowWeights>) -> Result<Self> {
+        let [n, _] = matrix.dim();
+        let mut columns = matrix.summarize(cx, None, weights)?;
+        let pivot = pivot(&matrix, &columns, weights)?;
+        let unshifted = pivot.as_ref().map(|_| matrix.clone());
         if let Some(pivot) = &pivot {
             matrix.subtract(cx, pivot.as_slice().expect("it is contiguous"))?;
-            columns = matrix.summarize(cx, None)?;
+            columns = matrix.summarize(cx, None, weights)?;
         }
         let row_squares = match matrix.lines_are_rows {
             true => {
@@ -128,14 +160,45 @@ impl<'a> PreparedSparse<'a> {
             } else {
                 Precision::Double
             },
-            element: x.stored(),
+            element: matrix.stored(),
+            variant: None,
+            unshifted,
             reoriented: OnceLock::new(),
             bands: OnceLock::new(),
             matrix,
             pivot,
             columns,
-            support,
+            support: None,
         })
+    }
+
+    fn unshifted(&self) -> &Sparse<'a> {
+        self.unshifted.as_ref().unwrap_or(&self.matrix)
+    }
+
+    /// Whether the matrix as it was prepared cannot serve this reading.
+    pub(crate) fn needs_variant(&self, reading: &Reading) -> bool {
+        /// Squares beyond this may come from a value that no scale of 0 can remove.
+        const WILD: f64 = 1e30;
+        let is_tame = |j: usize| self.columns[j].squares <= WILD;
+        reading.weights.is_some()
+            || reading.gaps.is_some()
+            || reading.masked && (0..self.columns.len()).any(|j| reading.masks(j) && !is_tame(j))
+    }
+
+    /// X prepared for this reading, if that takes more. A fit's passes share it.
+    fn variant(&self, cx: &Context, reading: &Reading) -> Result<Option<Arc<Self>>> {
+        let Some(last) = self.variant.as_ref().filter(|_| self.needs_variant(reading)) else {
+            return Ok(None);
+        };
+        let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+        if !last.as_ref().is_some_and(|last| last.serves(reading)) {
+            *last = None;
+            let matrix = self.unshifted().fit_for(cx, reading)?.into_owned();
+            let prepared = Arc::new(Self::of_canonical(cx, matrix, reading.weights.as_ref())?);
+            *last = Some(Variant { weights: reading.weights.clone(), gaps: reading.gaps.clone(), prepared });
+        }
+        Ok(last.as_ref().map(|last| last.prepared.clone()))
     }
 
     /// The matrix with the rows of A as its lines.
@@ -166,7 +229,7 @@ impl<'a> PreparedSparse<'a> {
     /// The reading of the stored matrix that equals this reading of X.
     fn of_stored(&self, reading: &Reading) -> Result<Reading> {
         ensure_room(values_of(reading) + self.pivot.as_ref().map_or(0, |pivot| 2 * pivot.len()))?;
-        Ok(less_pivot(reading, self.pivot.as_ref()))
+        Ok(Reading { gaps: None, masked: false, ..less_pivot(reading, self.pivot.as_ref()) })
     }
 
     fn is_single(&self, reading: &Reading) -> bool {
@@ -241,8 +304,14 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
-        let rescaled =
-            reading.scale.as_ref().map(|scale| self.matrix.summarize(cx, Some(scale))).transpose()?;
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.moments(cx, reading, order);
+        }
+        let rescaled = reading
+            .scale
+            .as_ref()
+            .map(|scale| self.matrix.summarize(cx, Some(scale), reading.weights.as_ref()))
+            .transpose()?;
         let columns = rescaled.as_ref().unwrap_or(&self.columns);
         let gram = matches!(order, Order::Full)
             .then(|| self.gram_of_stored(cx, &reading.centred(Centring::None)))
@@ -253,6 +322,7 @@ impl Operator for PreparedSparse<'_> {
         let scatter = gram.map_or_else(squares, Scatter::Full);
         let origin = self.pivot.clone().unwrap_or_else(|| Array1::zeros(columns.len()));
         Ok(Moments::from_sums(
+            reading,
             self.matrix.dim()[0],
             origin,
             columns.iter().map(|column| column.sum).collect(),
@@ -260,21 +330,28 @@ impl Operator for PreparedSparse<'_> {
         ))
     }
 
-    fn extent(&self, _: &Context) -> Result<[Array1<f64>; 2]> {
-        let bounds = self.matrix.bounds().map_err(|error| match (error, &self.support) {
+    fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        let screens = reading.gaps.is_some() || reading.skips_cells();
+        let screened = screens.then(|| self.unshifted().screened(cx, reading)).transpose()?;
+        screened.as_ref().unwrap_or(self.unshifted()).bounds().map_err(|error| match (error, &self.support) {
             (Error::NotFinite { row, column, value }, Some((kept, _))) => {
                 Error::NotFinite { row, column: kept[column], value }
             }
             (error, _) => error,
-        })?;
-        Ok(bounds.map(|bound| self.pivot.iter().fold(bound, |bound, pivot| bound + pivot)))
+        })
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.gram(cx, reading);
+        }
         self.gram_of_stored(cx, &self.of_stored(reading)?).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.times(cx, reading, q);
+        }
         // A copy is not made for one product, but it is used if it is there.
         let by_rows = |matrix: &Sparse| matrix.lines_are_rows != reading.transposed;
         let matrix = self.reoriented.get().filter(|copy| by_rows(copy)).unwrap_or(&self.matrix);
@@ -291,6 +368,9 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.normal(cx, reading, q);
+        }
         let product = Product::of(&self.of_stored(reading)?)?;
         let rows = self.rows(cx, reading)?;
         let bands = if is_crowded(rows.entries(), rows.lines[1]) { &[] } else { self.bands(cx, reading)? };
@@ -301,6 +381,9 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.factor(cx, reading, q);
+        }
         let q = q.map(|q| q.view());
         // The image of many vectors would be as large as the dense matrix, so then it is made by tiles.
         match q.filter(|q| q.ncols() <= 64 || 4 * q.ncols() <= q.nrows()) {
@@ -313,8 +396,16 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
-        let reading = self.of_stored(reading)?;
+        if let Some(variant) = self.variant(cx, reading)? {
+            return variant.residual(cx, reading, axes);
+        }
+        let mut reading = self.of_stored(reading)?;
+        let weights = reading.weights.take();
         ensure_room(values_of(&reading))?;
-        residual(cx, &self.matrix, self.matrix.dim()[0], &reading, axes)
+        let mut distances = zeros::<f64>(self.matrix.dim()[0], 1)?;
+        self.matrix.measure(cx, &Quadratic::residual(reading, axes), distances.view_mut().into())?;
+        let roots = weights.iter().flat_map(RowWeights::roots);
+        distances.iter_mut().zip(roots).for_each(|(distance, root)| *distance *= root * root);
+        Ok(distances.sum())
     }
 }

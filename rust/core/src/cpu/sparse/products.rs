@@ -115,7 +115,13 @@ impl Product {
     }
 
     pub fn of(reading: &Reading) -> Result<Self> {
-        Ok(Self::new(Side::features(reading)?, reading.transposed))
+        let mut product = Self::new(Side::features(reading)?, reading.transposed);
+        if let Some(weights) = &reading.weights {
+            ensure_room(weights.roots().len())?;
+            let samples = if reading.transposed { &mut product.columns } else { &mut product.rows };
+            samples.scale = Some(weights.roots().to_vec().into());
+        }
+        Ok(product)
     }
 
     /// Packs some columns of `q * gain`.

@@ -5,11 +5,12 @@ use ndarray::{Array1, ArrayViewMut1, Axis};
 use crate::base::{Context, Error, Result, Stripes, buffer, no_scratch};
 use crate::data::{Index, Sparse, with_lines};
 use crate::kernel::simd::Real;
+use crate::pass::RowWeights;
 
 /// Summing an entry takes as long as this many operations of a dense product.
 const FLOPS_PER_ENTRY: f64 = 512.0;
 
-/// The entries of one column.
+/// The entries of one column: their number in rows that count, and their weighted sums.
 #[derive(Clone, Copy, Default, bytemuck::Zeroable)]
 pub struct Column {
     pub count: f64,
@@ -26,6 +27,17 @@ impl Column {
     }
 
     #[inline(always)]
+    fn add_weighted(&mut self, x: f64, root: f64) {
+        let weighed = root * x;
+        self.merge(Self {
+            count: f64::from(root * root > 0.0),
+            sum: root * weighed,
+            squares: weighed * weighed,
+            dropped: -0.0,
+        });
+    }
+
+    #[inline(always)]
     fn merge(&mut self, other: Self) {
         let term = other.sum + (self.dropped + other.dropped);
         let sum = self.sum + term;
@@ -36,7 +48,13 @@ impl Column {
 
 impl Sparse<'_> {
     /// The sums of each scaled column of a canonical matrix.
-    pub(super) fn summarize(&self, cx: &Context, scale: Option<&Array1<f64>>) -> Result<Vec<Column>> {
+    pub(super) fn summarize(
+        &self,
+        cx: &Context,
+        scale: Option<&Array1<f64>>,
+        weights: Option<&RowWeights>,
+    ) -> Result<Vec<Column>> {
+        let roots = weights.map(RowWeights::roots);
         let [n, p] = self.dim();
         let flops = FLOPS_PER_ENTRY * self.entries() as f64;
         let factor = |j: usize| scale.map_or(1.0, |scale| scale[j]);
@@ -49,6 +67,10 @@ impl Sparse<'_> {
                 no_scratch,
                 |(), part, out| {
                     with_lines!(self, lines => for (j, out) in part.zip(out) {
+                        if let Some(roots) = roots {
+                            lines.iter(j).for_each(|(i, x)| out.add_weighted(x * factor(j), roots[i]));
+                            continue;
+                        }
                         // Two chains hide the latency of one.
                         let [mut even, mut odd] = [Column::default(); 2];
                         let (pairs, last) = lines.values[lines.span(j)].as_chunks::<2>();
@@ -72,6 +94,12 @@ impl Sparse<'_> {
             |(), rows, mut used: Option<Vec<Column>>| {
                 used.iter_mut().for_each(|columns| columns.fill(Column::default()));
                 let mut columns = used.map_or_else(|| buffer(p), Ok)?;
+                if let Some(roots) = roots {
+                    with_lines!(self, lines => for i in rows {
+                        lines.iter(i).for_each(|(j, x)| columns[j].add_weighted(x * factor(j), roots[i]));
+                    });
+                    return Ok(columns);
+                }
                 with_lines!(self, lines => {
                     let (positions, values) = lines.entries(lines.starts[rows.start].at()..lines.starts[rows.end].at());
                     for (position, value) in positions.iter().zip(values) {

@@ -34,6 +34,12 @@ impl Sparse<'_> {
         mut out: ArrayViewMut2<T>,
     ) -> Result<()> {
         map.check(self.dim(), out.view(), map.weights.dim()[0])?;
+        if self.needs_screening(&map.reading) {
+            let reading = &map.reading;
+            let map = Affine { reading: map.reading.unscreened(), ..map.clone() };
+            let canonical = self.to_canonical(cx)?;
+            return canonical.screened(cx, reading)?.apply_in(cx, &map, out);
+        }
         let weights = Weights { weights: map.weights, gain: map.gain.as_ref(), bias: map.bias.as_ref() };
         let a = Product::of(&map.reading)?;
         self.multiply(cx, &a, map.reading.transposed, weights, out.view_mut())?;
@@ -55,7 +61,8 @@ impl Sparse<'_> {
             unreachable!("there is a mean")
         };
         let mut pivot = buffer::<f64>(origin.len())?;
-        for ((pivot, point), column) in pivot.iter_mut().zip(origin).zip(canonical.summarize(cx, None)?) {
+        for ((pivot, point), column) in pivot.iter_mut().zip(origin).zip(canonical.summarize(cx, None, None)?)
+        {
             if column.count == self.dim()[0] as f64 {
                 *pivot = std::mem::take(point);
             }

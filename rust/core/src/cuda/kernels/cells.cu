@@ -4,6 +4,17 @@ KERNEL copy(View from, View to) {
     EACH_CELL(from) to.at<REAL>(i, j) = from.read(i, j);
 }
 
+// `copy` for weights and gaps. A gap is NaN or the marker. A gain or a root of 0 hides whatever the cell holds.
+// `roots` is null, or has one number for each index of the axis that the shifts do not follow.
+KERNEL screen(View from, View to, const double* roots, double marker) {
+    EACH_CELL(to) {
+        Shift shift = from.shifts[from.shift_axis ? j : i];
+        REAL x = number(from.at<STORED>(i, j)), root = roots ? roots[from.shift_axis ? i : j] : 1;
+        REAL value = x != x || x == (REAL)marker ? shift.fill : shift.gain == 0 ? shift.bias : shift.of(x);
+        to.at<REAL>(i, j) = root == 0 ? 0 : root * value;
+    }
+}
+
 // to = kept * to + sign * (the sum of `count` contiguous matrices), in float64 and in a fixed order.
 // Of symmetric parts only the lower triangle is read.
 KERNEL add_up(const STORED* parts, View to, i64 count, i64 kept, i64 sign, i64 symmetric) {

@@ -71,6 +71,18 @@ impl Gpu {
         unsafe { self.each_cell(c"copy", from.element, to, &[&from.raw(), &to.raw()]) }
     }
 
+    /// [`Self::copy`] of a shifted view, with its gaps filled and each sample times its root.
+    pub(super) fn screen(&self, from: View, to: View, roots: Option<View>, marker: f64) -> Result<()> {
+        let shifts = from.shifts.expect("the view is shifted");
+        assert!(from.shape == to.shape && shifts.element == to.element);
+        assert!(roots.is_none_or(|roots| roots.is_contiguous() && roots.bytes() == 8 * from.shape[1 - shifts.axis]));
+        let [from, to] = [from, to].map(|x| x.oriented(!from.is_row_major()));
+        let arguments: Arguments =
+            &[&from.raw(), &to.raw(), &[roots.map_or(0, |roots| roots.start)], &[marker.to_bits()]];
+        // SAFETY: the sizes and types were checked above.
+        unsafe { self.each_cell(c"screen", from.element, to, arguments) }
+    }
+
     /// A row-major float copy.
     pub(super) fn converted(&self, x: View, element: Element) -> Result<Matrix> {
         let copy = self.matrix(x.shape, element)?;

@@ -3,20 +3,22 @@
 mod checked_gram;
 mod substitution;
 mod summary;
+mod weights;
 
 use std::borrow::Cow;
 
-use ndarray::{Array2, Axis};
+use ndarray::{Array1, Array2, Axis};
 
 pub use self::checked_gram::CheckedGram;
 pub use self::substitution::Substitution;
 pub use self::summary::Summary;
 use self::summary::{LARGEST_VALUE, check_values};
+use self::weights::{check_halflife, check_row_weights, fading};
 use super::{Pca, PcaParams, Rank};
 use crate::base::{Context, Element, Error, Result, ensure_room, require, zeros};
 use crate::data::{Dense, Sparse};
-use crate::pass::{Facts, Operator};
-use crate::solver::Solver;
+use crate::pass::{Facts, Operator, Reading};
+use crate::solver::{Divisors, Solver, Weighting};
 
 /// Small batches wait until there are this many rows, which repay a visit to the p × p state.
 const WAITING_ROWS: usize = 1024;
@@ -30,6 +32,12 @@ pub struct Accumulator {
     pub summary: Option<Summary>,
     /// Checked rows of small batches.
     pub waiting: Array2<f64>,
+    /// Their weights, which are above 0 and have not faded.
+    pub waiting_weights: Vec<f64>,
+    /// Of the columns. One of weight 0 is never looked at. Set them by [`Self::with_weights`].
+    pub feature_weights: Option<Array1<f64>>,
+    /// If given, a row that is followed by a others weighs `2^(-a / halflife)` of what it did.
+    pub halflife: Option<f64>,
     /// The sum, over all rows, of the squared eps of the type that each was stored in.
     pub epsilon_squares: f64,
     /// Whether every batch gives a float32 model, which makes this one so.
@@ -55,9 +63,24 @@ impl Accumulator {
             solver,
             summary: None,
             waiting: Array2::zeros((0, p)),
+            waiting_weights: Vec::new(),
+            feature_weights: None,
+            halflife: None,
             epsilon_squares: 0.0,
             all_single: true,
         })
+    }
+
+    /// The same with weights for its columns, and a half-life in rows. It must not have seen rows.
+    pub fn with_weights(self, feature_weights: Option<Array1<f64>>, halflife: Option<f64>) -> Result<Self> {
+        require!(self.shape()[0] == 0, "feature_weight and halflife must be set before the first row");
+        let weighted = Self { feature_weights, halflife, ..self };
+        weighted.check_weights().map(|()| weighted)
+    }
+
+    fn check_weights(&self) -> Result<()> {
+        check_halflife(self.halflife)?;
+        self.weighting().counted_shape(self.shape()).map(drop)
     }
 
     /// The error for the name of any other solver.
@@ -74,6 +97,12 @@ impl Accumulator {
         let flaw = match &self.summary {
             _ if p == 0 => Some("number of features"),
             _ if !self.waiting.iter().all(|value| value.abs() <= LARGEST_VALUE) => Some("waiting rows"),
+            _ if self.check_weights().is_err()
+                || check_row_weights(Some(&self.waiting_weights), self.waiting.nrows()).is_err()
+                || self.waiting_weights.contains(&0.0) =>
+            {
+                Some("weights")
+            }
             Some(summary) => summary.flaw(p, self.solver),
             None => None,
         };
@@ -87,7 +116,7 @@ impl Accumulator {
         }
     }
 
-    /// The rows and the features seen.
+    /// The rows and the features seen. Rows of weight 0 do not count.
     pub fn shape(&self) -> [usize; 2] {
         let summarized = self.summary.as_ref().map_or(0, |summary| summary.moments.rows);
         [summarized + self.waiting.nrows(), self.waiting.ncols()]
@@ -95,19 +124,27 @@ impl Accumulator {
 
     /// Refuses a rank that no number of further rows would allow.
     pub fn admit_rank(&self, rank: Rank) -> Result<()> {
-        let p = self.waiting.ncols();
+        let [_, p] = self.weighting().counted_shape(self.shape())?;
         if let Rank::Count(k) = rank {
             require!(k <= p || p == 0, "n_components={k} must be between 0 and n_features={p}");
         }
         rank.check([p.max(1), p], true)
     }
 
-    /// Takes in the rows of any operator, at a cost of at least p × p.
-    pub fn add(&mut self, cx: &Context, op: &impl Operator) -> Result<()> {
+    /// Takes in the rows of any operator, with any weights of theirs, at a cost of at least p × p.
+    pub fn add(&mut self, cx: &Context, op: &impl Operator, weights: Option<&[f64]>) -> Result<()> {
         let Facts { shape, element, .. } = op.facts();
         self.admit_batch(shape)?;
-        self.summary = Some(Summary::with_batch(cx, self.summary.as_ref(), op, self.solver)?);
-        self.record(shape[0], element);
+        let rows = check_row_weights(weights, shape[0])?;
+        if rows == 0 {
+            return Ok(());
+        }
+        let flushed = self.flushed(cx)?;
+        self.summary = Some(self.followed_by(cx, flushed.as_ref().or(self.summary.as_ref()), op, weights)?);
+        if flushed.is_some() {
+            self.clear_waiting();
+        }
+        self.record(rows, element);
         Ok(())
     }
 
@@ -117,30 +154,41 @@ impl Accumulator {
     }
 
     /// Takes in a copy of some rows, and summarizes them once enough wait.
-    pub fn add_few(&mut self, cx: &Context, x: Dense) -> Result<()> {
-        self.hold(cx, x).map(|()| self.record(x.dim()[0], x.stored()))
+    pub fn add_few(&mut self, cx: &Context, x: Dense, weights: Option<&[f64]>) -> Result<()> {
+        self.hold(cx, x, weights).map(|rows| self.record(rows, x.stored()))
     }
 
     /// [`Self::add_few`] for sparse rows.
-    pub fn add_few_sparse(&mut self, cx: &Context, x: &Sparse) -> Result<()> {
+    pub fn add_few_sparse(&mut self, cx: &Context, x: &Sparse, weights: Option<&[f64]>) -> Result<()> {
         self.admit_batch(x.dim())?;
         let (canonical, mut lines) = (x.to_canonical(cx)?, zeros::<f64>(x.lines[0], x.lines[1])?);
         for (i, line) in lines.rows_mut().into_iter().enumerate() {
             canonical.read_line(i, 0, line.into_slice().expect("rows are contiguous"));
         }
         let rows = if x.lines_are_rows { lines.view() } else { lines.t() };
-        self.hold(cx, rows.into()).map(|()| self.record(x.dim()[0], x.stored()))
+        self.hold(cx, rows.into(), weights).map(|rows| self.record(rows, x.stored()))
     }
 
-    /// Takes in the rows that another has seen.
+    /// Takes in the rows that another has seen. Under a half-life they count as the later ones.
     pub fn merge(&mut self, cx: &Context, other: &Self) -> Result<()> {
-        self.admit_batch(other.shape())?;
+        self.admit_batch([other.shape()[0].max(1), other.shape()[1]])?;
         self.admit_solver(other.solver)?;
-        let joined = match (&self.summary, &other.summary) {
+        self.admit_weights(other.feature_weights.as_ref(), other.halflife)?;
+        require!(
+            self.feature_weights == other.feature_weights,
+            "rows seen with a feature_weight cannot be joined by rows seen without"
+        );
+        let flushed = self.flushed(cx)?;
+        let ours =
+            self.faded(flushed.as_ref().or(self.summary.as_ref()), other.shape()[0] - other.waiting.nrows())?;
+        let joined = match (ours.as_deref(), other.summary.as_ref()) {
             (Some(ours), Some(theirs)) => Some(ours.merged(cx, theirs, self.solver)?),
-            (ours, theirs) => ours.as_ref().or(theirs.as_ref()).map(Summary::try_clone).transpose()?,
+            (ours, theirs) => ours.or(theirs).map(Summary::try_clone).transpose()?,
         };
         self.summary = other.with_waiting(cx, joined.as_ref())?.or(joined);
+        if flushed.is_some() {
+            self.clear_waiting();
+        }
         self.epsilon_squares += other.epsilon_squares;
         self.all_single &= other.all_single;
         Ok(())
@@ -156,9 +204,33 @@ impl Accumulator {
         Ok(())
     }
 
+    /// Refuses rows that are meant for another half-life, or that come with other weights for their columns.
+    pub fn admit_weights(&self, feature_weights: Option<&Array1<f64>>, halflife: Option<f64>) -> Result<()> {
+        require!(
+            halflife == self.halflife,
+            "halflife has changed since the first batch; call 'fit' to start again"
+        );
+        require!(
+            feature_weights.is_none_or(|theirs| Some(theirs) == self.feature_weights.as_ref()),
+            "feature_weight differs from that of the first batch; later batches repeat it or leave it out"
+        );
+        Ok(())
+    }
+
+    /// Refuses divisors that do not fit the columns, or that need the rows themselves.
+    pub fn admit_divisors(&self, divisors: Option<Divisors>) -> Result<()> {
+        let weighting = Weighting { divisors, ..self.weighting() };
+        require!(
+            !weighting.is_patterson(),
+            "scale='patterson' is for PCA; IncrementalPCA takes True, False or a vector"
+        );
+        weighting.counted_shape(self.shape()).map(drop)
+    }
+
     /// The PCA of all the rows. The solver in `params` is ignored: the state decides.
-    pub fn solve(&self, cx: &Context, params: &PcaParams) -> Result<Pca> {
+    pub fn solve(&self, cx: &Context, params: &PcaParams, divisors: Option<Divisors>) -> Result<Pca> {
         params.rank.check(self.shape(), true)?;
+        self.admit_divisors(divisors.clone())?;
         // The waiting rows go on waiting, so that asking for a result never changes the bits of a later one.
         let whole = self
             .with_waiting(cx, self.summary.as_ref())?
@@ -169,15 +241,59 @@ impl Accumulator {
             element: if self.all_single { Element::F32 } else { Element::F64 },
             ..Facts::dense(self.shape(), Element::F64)
         };
-        whole.expect("there are rows").solve(cx, params, facts, self.solver)
+        whole.expect("there are rows").solve(
+            cx,
+            params,
+            &Weighting { divisors, ..self.weighting() },
+            facts,
+            self.solver,
+        )
     }
 
     /// `summary` and the waiting rows, if there are any.
     fn with_waiting(&self, cx: &Context, summary: Option<&Summary>) -> Result<Option<Summary>> {
         let waiting = Dense::from(self.waiting.view());
         (!self.waiting.is_empty())
-            .then(|| Summary::with_batch(cx, summary, &waiting, self.solver))
+            .then(|| self.followed_by(cx, summary, &waiting, Some(&self.waiting_weights)))
             .transpose()
+    }
+
+    /// All the rows as one summary, if some wait and their place in the order matters.
+    fn flushed(&self, cx: &Context) -> Result<Option<Summary>> {
+        self.halflife.map_or(Ok(None), |_| self.with_waiting(cx, self.summary.as_ref()))
+    }
+
+    fn clear_waiting(&mut self) {
+        self.waiting = Array2::zeros((0, self.waiting.ncols()));
+        self.waiting_weights.clear();
+    }
+
+    fn weighting(&self) -> Weighting {
+        Weighting { features: self.feature_weights.clone(), ..Default::default() }
+    }
+
+    /// A summary once this many rows have followed it.
+    fn faded<'a>(&self, summary: Option<&'a Summary>, rows: usize) -> Result<Option<Cow<'a, Summary>>> {
+        match self.halflife {
+            Some(halflife) => {
+                summary.map(|summary| summary.faded(fading(rows, halflife)).map(Cow::Owned)).transpose()
+            }
+            None => Ok(summary.map(Cow::Borrowed)),
+        }
+    }
+
+    /// `earlier` and then a batch with checked weights, of which some are above 0.
+    fn followed_by(
+        &self,
+        cx: &Context,
+        earlier: Option<&Summary>,
+        op: &impl Operator,
+        weights: Option<&[f64]>,
+    ) -> Result<Summary> {
+        let [n, _] = op.facts().shape;
+        let reading =
+            Reading { weights: weights::of_batch(weights, n, self.halflife)?, ..self.weighting().masking() };
+        Summary::with_batch(cx, self.faded(earlier, reading.rows(n))?.as_deref(), op, &reading, self.solver)
     }
 
     fn admit_batch(&self, shape: [usize; 2]) -> Result<()> {
@@ -196,15 +312,26 @@ impl Accumulator {
         WAITING_ROWS.max(if adds_moments { 0 } else { 2 * self.waiting.ncols() })
     }
 
-    fn hold(&mut self, cx: &Context, x: Dense) -> Result<()> {
+    /// Gives the number of rows that count.
+    fn hold(&mut self, cx: &Context, x: Dense, weights: Option<&[f64]>) -> Result<usize> {
         self.admit_batch(x.dim())?;
-        let rows = x.to_array()?;
+        let count = check_row_weights(weights, x.dim()[0])?;
+        let weight = |row: usize| weights.map_or(1.0, |weights| weights[row]);
+        let mut rows = x.to_array()?;
+        if count < rows.nrows() {
+            rows = rows.select(Axis(0), &Vec::from_iter((0..rows.nrows()).filter(|&row| weight(row) > 0.0)));
+        }
+        for (j, _) in self.feature_weights.iter().flatten().enumerate().filter(|(_, weight)| **weight == 0.0)
+        {
+            rows.column_mut(j).fill(0.0);
+        }
         if !rows.iter().fold(true, |all, value| all & (value.abs() <= LARGEST_VALUE)) {
-            check_values(cx, &x)?;
+            let weights = weights::of_batch(weights, x.dim()[0], None)?;
+            check_values(cx, &x, &Reading { weights, ..self.weighting().masking() })?;
         }
         if self.waiting.nrows() + rows.nrows() > self.capacity() {
             self.summary = self.with_waiting(cx, self.summary.as_ref())?;
-            self.waiting = Array2::zeros((0, rows.ncols()));
+            self.clear_waiting();
         }
         let room = self.capacity().saturating_sub(self.waiting.nrows()).max(rows.nrows());
         if self.waiting.is_empty() {
@@ -212,11 +339,12 @@ impl Accumulator {
         }
         self.waiting.reserve_rows(room).expect("the capacity is far below the largest size");
         self.waiting.append(Axis(0), rows.view()).expect("the widths match");
-        Ok(())
+        self.waiting_weights.extend((0..x.dim()[0]).map(weight).filter(|&weight| weight > 0.0));
+        Ok(count)
     }
 
     fn record(&mut self, rows: usize, element: Element) {
-        self.all_single &= element.precision() == Element::F32.precision();
+        self.all_single &= rows == 0 || element.precision() == Element::F32.precision();
         self.epsilon_squares += rows as f64 * element.epsilon().powi(2);
     }
 }

@@ -11,17 +11,20 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, Zip};
 
 use super::checked_gram::Check;
 use super::{CheckedGram, Substitution};
-use crate::base::{Context, Element, Precision, Result, ensure_room, require, zeros};
+use crate::base::{Context, Element, Result, ensure_room, require, zeros};
 use crate::data::Dense;
 use crate::linalg::{Backend, Cpu, add_product, copy, cross_product, stack_factors};
 use crate::model::{Pca, PcaParams};
-use crate::pass::{Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter};
+use crate::pass::{Centre, Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter};
 use crate::solver::bounds::{STREAM_MARGIN, correlation_error, exposure_of_long_sums, long_sum_of_exposure};
-use crate::solver::{Options, Solver};
+use crate::solver::{Options, Solver, Weighting};
 
 /// Rows seen once cannot be rescaled, so their squares, and sums of those, must be normal numbers.
 pub(super) const LARGEST_VALUE: f64 = 1e120;
 const LEAST_SPREAD: f64 = 1e-120;
+/// Nor can their weights: the limits of each one, and of their sum.
+pub(super) const LARGEST_WEIGHT: f64 = 1e30;
+const LEAST_WEIGHT: f64 = 1e-30;
 /// float64 values in just under 32 MiB, beyond which glibc always returns a block to the system.
 const LARGEST_KEPT_BLOCK: usize = 4_000_000;
 
@@ -39,25 +42,25 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The rows of `seen`, and those of a batch.
+    /// The rows of `seen`, and those of a batch. The reading of that has its weights and its mask.
     pub(super) fn with_batch(
         cx: &Context,
         seen: Option<&Self>,
         op: &impl Operator,
+        plain: &Reading,
         solver: Solver,
     ) -> Result<Self> {
         let [_, p] = op.facts().shape;
         // glibc keeps twice the largest block that was freed, so this also lets the next batch reuse this
         // one's scratch matrices. Faulting them in again doubled the time of a batch.
         ensure_room((4 * p * p).min(LARGEST_KEPT_BLOCK))?;
-        let plain = Reading::plain(Precision::Double);
         let mut moments =
-            op.moments(cx, &plain, if solver == Solver::Full { Order::Diagonal } else { Order::Full })?;
+            op.moments(cx, plain, if solver == Solver::Full { Order::Diagonal } else { Order::Full })?;
         let squares = moments.scatter.diagonal().to_owned();
         let scatter = std::mem::replace(&mut moments.scatter, Scatter::Diagonal(squares.clone()));
         let norms = squares.abs().sqrt();
         if !(moments.centre.in_units(None).abs() + &norms).iter().all(|&size| size <= LARGEST_VALUE) {
-            check_values(cx, op)?;
+            check_values(cx, op, plain)?;
         }
         let centred = plain.centred(Centring::Explicit(moments.centre.clone()));
         let exposure = (squares.abs() + moments.centre.offset.pow2() * moments.weight())
@@ -84,6 +87,34 @@ impl Summary {
             None => Some(stacked(cx, seen, vec![op.factor(cx, &centred, None)?, gap.insert_axis(Axis(0))])?),
         };
         Ok(whole)
+    }
+
+    /// The same rows with their weights multiplied by a factor of at most 1.
+    pub(super) fn faded(&self, factor: f64) -> Result<Self> {
+        let mut faded = self.try_clone()?;
+        let Self { moments, spread, gram, factor: triangle } = &mut faded;
+        moments.weight.total *= factor;
+        moments.weight.pairs *= factor * factor;
+        let mut squares = &moments.scatter.diagonal() * factor;
+        let Centre { origin, offset } = &mut moments.centre;
+        for (j, spread) in spread.iter_mut().enumerate() {
+            let was_visible = *spread >= LEAST_SPREAD;
+            *spread *= factor.sqrt();
+            // A column that has long stopped varying becomes constant before its squares vanish.
+            if was_visible && *spread < LEAST_SPREAD {
+                let mean = origin[j] + offset[j];
+                origin[j] = if mean.abs() < LEAST_SPREAD { 0.0 } else { mean };
+                [offset[j], squares[j], *spread] = [0.0; 3];
+            }
+        }
+        moments.scatter = Scatter::Diagonal(squares);
+        if let Some(CheckedGram { matrix, exposure, allowance, .. }) = gram {
+            *matrix *= factor;
+            *exposure *= factor;
+            *allowance *= factor;
+        }
+        triangle.iter_mut().for_each(|r| *r *= factor.sqrt());
+        Ok(faded)
     }
 
     /// These rows and some others.
@@ -138,7 +169,7 @@ impl Summary {
         let is_size = |vector: &Array1<f64>| is_vector(vector) && vector.iter().all(|&value| value >= 0.0);
         let is_square =
             |matrix: &Array2<f64>| matrix.dim() == (p, p) && matrix.iter().all(|value| value.is_finite());
-        let Moments { rows, centre, scatter, .. } = &self.moments;
+        let Moments { rows, weight, centre, scatter, .. } = &self.moments;
         let has_its_parts = match solver {
             Solver::Covariance => self.gram.is_some() && self.factor.is_none(),
             Solver::Full => self.gram.is_none() && self.factor.is_some(),
@@ -152,6 +183,12 @@ impl Summary {
         };
         let checks = [
             ("number of rows", (1..1 << 53).contains(&(*rows as u64))),
+            (
+                "weights",
+                weight.total > 0.0
+                    && weight.total.is_finite()
+                    && (0.0..f64::INFINITY).contains(&weight.pairs),
+            ),
             ("mean", is_vector(&centre.origin) && is_vector(&centre.offset)),
             (
                 "sums of squares",
@@ -168,9 +205,14 @@ impl Summary {
         &self,
         cx: &Context,
         params: &PcaParams,
+        weighting: &Weighting,
         facts: Facts,
         solver: Solver,
     ) -> Result<Pca> {
+        require!(
+            self.moments.weight() >= LEAST_WEIGHT,
+            "sample_weight sums to less than {LEAST_WEIGHT:e}, the limit of IncrementalPCA; rescale it"
+        );
         let vanishes = |&spread: &f64| 0.0 < spread && spread < LEAST_SPREAD;
         require!(
             !if params.scale {
@@ -195,7 +237,7 @@ impl Summary {
             solver: if self.gram.is_some() { Solver::Covariance } else { Solver::Full },
             ..Options::default()
         };
-        let mut pca = Pca::fit(cx, &op, &PcaParams { options, ..*params })?;
+        let mut pca = Pca::fit_weighted(cx, &op, &PcaParams { options, ..*params }, weighting)?;
         // The rows were read once, whatever was asked of their summary.
         pca.report.passes = 1;
         if op.root.get().is_some() {
@@ -223,8 +265,8 @@ fn stacked(cx: &Context, seen: Option<&Summary>, mut parts: Vec<Array2<f64>>) ->
     stack_factors(cx, &Vec::from_iter(views))
 }
 
-pub(super) fn check_values(cx: &Context, op: &impl Operator) -> Result<()> {
-    for (column, value) in op.extent(cx)?.iter().flat_map(|bounds| bounds.iter().enumerate()) {
+pub(super) fn check_values(cx: &Context, op: &impl Operator, reading: &Reading) -> Result<()> {
+    for (column, value) in op.extent_under(cx, reading)?.iter().flat_map(|bounds| bounds.iter().enumerate()) {
         require!(
             value.abs() <= LARGEST_VALUE,
             "X holds {value:e} in column {column}, and IncrementalPCA's limit is {LARGEST_VALUE:e}; rescale X"
@@ -364,7 +406,7 @@ impl Operator for Summarized<'_> {
     }
 
     /// Only the differences are known, and PCA needs no more.
-    fn extent(&self, _: &Context) -> Result<[Array1<f64>; 2]> {
+    fn extent_under(&self, _: &Context, _: &Reading) -> Result<[Array1<f64>; 2]> {
         Ok([Array1::zeros(self.summary.spread.len()), self.summary.spread.clone()])
     }
 

@@ -1,0 +1,42 @@
+"""Weights as the caller gives them, as vectors for the native module, which checks their values."""
+
+import numpy as np
+
+from ._input.alignment import require_aligned
+from ._input.arrays import as_array
+from ._loaded import is_instance
+from ._types import Array, Matrix, Weights
+
+UNWEIGHTED = Weights()
+
+
+def read_weights(X: Matrix, sample_weight: Matrix, feature_weight: Matrix, scale: Matrix = False) -> Weights:
+    """It also checks that labelled weights, and labelled divisors in `scale`, are in the order of `X`."""
+    if not isinstance(scale, bool):
+        require_aligned(X, scale, ("X", "scale"), axis=1)
+    if sample_weight is None and feature_weight is None:
+        return UNWEIGHTED
+    return Weights(
+        _vector(X, "sample_weight", sample_weight, 0), _vector(X, "feature_weight", feature_weight, 1)
+    )
+
+
+def _vector(X: Matrix, name: str, weights: Matrix, axis: int) -> Array | None:
+    if weights is None:
+        return None
+    require_aligned(X, weights, ("X", name), axis)
+    # A missing weight becomes NaN, which is then named by its position.
+    if is_instance(weights, "pandas", "Series") and weights.dtype.kind in "biuf":
+        weights = weights.to_numpy(np.float64, na_value=np.nan)
+    values = as_array(weights, name)
+    if values.ndim != 1:
+        raise ValueError(
+            f"{name} must be a vector with one number for each {('row', 'column')[axis]} of X, "
+            f"not of shape {values.shape}"
+        )
+    if values.dtype.kind not in "biufO":
+        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    try:
+        return np.require(values, np.float64, ["A", "C", "E"])
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must hold real numbers: {error}") from None

@@ -1,0 +1,60 @@
+//! The Python record `Weights`, and the parameter `scale`, as the core's [`Weighting`].
+
+use numpy::PyReadonlyArray1;
+use numpy::ndarray::Array1;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+use seraplot::{Divisors, RowWeights, Weighting};
+
+use crate::arrays::vector;
+use crate::call::exception;
+
+/// Contiguous float64 vectors, whose values the core checks.
+#[derive(FromPyObject)]
+pub struct Weights<'py> {
+    samples: Option<PyReadonlyArray1<'py, f64>>,
+    features: Option<PyReadonlyArray1<'py, f64>>,
+    mean_fills: Option<f64>,
+}
+
+impl Weights<'_> {
+    pub fn samples(&self) -> PyResult<Option<&[f64]>> {
+        Ok(self.samples.as_ref().map(|weights| weights.as_slice()).transpose()?)
+    }
+
+    pub fn features(&self) -> Option<Array1<f64>> {
+        self.features.as_ref().map(|weights| weights.as_array().to_owned())
+    }
+
+    /// For data with this many rows.
+    pub fn weighting(&self, rows: usize, divisors: Option<Divisors>) -> PyResult<Weighting> {
+        let samples = self.samples()?.map_or(Ok(None), |weights| RowWeights::new(weights, rows));
+        Ok(Weighting {
+            samples: samples.map_err(exception)?,
+            features: self.features(),
+            divisors,
+            mean_fills: self.mean_fills,
+        })
+    }
+}
+
+/// What the parameter `scale` asks for.
+#[derive(Default)]
+pub struct Scale {
+    pub standardize: bool,
+    pub divisors: Option<Divisors>,
+}
+
+pub fn scale(value: &Bound<PyAny>) -> PyResult<Scale> {
+    let refusal = || format!("scale must be True, False, 'patterson' or a vector of divisors, not {value:?}");
+    if let Ok(standardize) = value.extract() {
+        return Ok(Scale { standardize, divisors: None });
+    }
+    let divisors = match value.cast::<PyString>() {
+        Ok(name) if name == "patterson" => Divisors::Patterson,
+        Ok(_) => return Err(PyTypeError::new_err(refusal())),
+        Err(_) => Divisors::Given(vector("scale", value).map_err(|_| PyTypeError::new_err(refusal()))?),
+    };
+    Ok(Scale { standardize: false, divisors: Some(divisors) })
+}
