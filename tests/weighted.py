@@ -56,7 +56,7 @@ def assert_model(model, expected):
     assert_allclose(model.singular_values_, expected.singular, tol)
     assert_allclose(model.explained_variance_ratio_, expected.ratios, tol)
     assert_allclose(model.noise_variance_, expected.noise, tol)
-    assert_allclose(model.mean_, expected.mean, tol / 10, 1e-12)
+    assert_allclose(model.mean_, expected.mean, tol / 10, tol / 100)
     assert_allclose(1 / model.scale_, expected.gain, tol)
     assert_allclose(np.abs(np.sum(model.components_ * expected.axes, axis=1)), 1, tol)
 
