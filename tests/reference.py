@@ -29,7 +29,7 @@ def as_float64(X):
 
 def precision(X):
     """The name of the dtype of a model fitted on X."""
-    return "float32" if X.dtype.kind == "f" and X.dtype.itemsize == 4 else "float64"
+    return "float32" if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else "float64"
 
 
 def gaussian(seed, *shape):

@@ -1,6 +1,8 @@
 """Each container gives the model of its values, and any other object is refused by its type."""
 
 import os
+import time
+from contextlib import closing
 from pathlib import Path
 
 import h5py
@@ -81,11 +83,6 @@ def test_a_container_gives_the_model_of_its_values(kind):
         assert np.shares_memory(read(source).native, X)
 
 
-def test_only_small_chunks_are_copied():
-    shared = [np.shares_memory(block.native, X) for _, block in read(CHUNKED).rows.blocks()]
-    assert shared == [False, True, False]
-
-
 @pytest.mark.parametrize(
     "column", [pa.array, lambda rows: pa.chunked_array([rows[:1], rows[1:]]), pl.Series, pd.Series, list]
 )
@@ -96,13 +93,6 @@ def test_only_small_chunks_are_copied():
 def test_a_ragged_or_null_row_is_named(column, row, message):
     with pytest.raises(ValueError, match=message):
         sp.PCA(1).fit(column([[1.0, 2.0], [3.0, 5.0], row, [0.0, 1.0]]))
-
-
-def test_bfloat16_gives_float32():
-    values = X.astype(pytest.importorskip("ml_dtypes").bfloat16)
-    model = sp.PCA(3).fit(values)
-    assert model.components_.dtype == np.float32
-    assert_fitted(model, values.astype(np.float32), 3)
 
 
 @pytest.mark.parametrize("vectors", [False, True])
@@ -117,6 +107,33 @@ def test_parquet(tmp_path, vectors):
     kept = (FRAME["a"] > FRAME["a"].median()).to_numpy() if not vectors else np.arange(300) >= 10
     condition = ds.field("id") >= 100 if vectors else ds.field("a") > FRAME["a"].median()
     assert_read_as(ds.dataset(tmp_path).filter(condition), X[kept])
+
+
+@pytest.mark.parametrize(
+    "reader", [ds.dataset, pq.ParquetFile, lambda path: ds.dataset(path).filter(ds.scalar(True))]
+)
+def test_parquet_is_not_read_far_ahead_of_a_slow_pass(tmp_path, reader):
+    values = np.random.RandomState(0).random_sample(2_000_000)
+    table = pa.table({"embedding": pa.FixedSizeListArray.from_arrays(values, 50)})
+    pq.write_table(table, tmp_path / "X.parquet", 1000, use_dictionary=False, compression="none")
+    before = pa.total_allocated_bytes()
+    with closing(read(reader(tmp_path / "X.parquet")).rows.blocks(1000)) as pass_:
+        next(pass_)
+        time.sleep(0.3)
+        assert pa.total_allocated_bytes() - before < values.nbytes / 2
+
+
+def test_partition_keys_are_columns_and_tensors_are_vectors(tmp_path):
+    table = pa.table(FRAME.assign(part=np.arange(300, dtype=np.int32) // 100))
+    ds.write_dataset(
+        table, tmp_path / "parts", format="parquet", partitioning=["part"], partitioning_flavor="hive"
+    )
+    values = table.to_pandas().to_numpy(float)
+    assert_fitted(sp.PCA(3).fit(ds.dataset(tmp_path / "parts", partitioning="hive")), values, 3)
+    tensors = pa.table({"image": IN_PLACE["tensor"]()})
+    pq.write_table(tensors, tmp_path / "tensors.parquet")
+    for source in (ds.dataset(tmp_path / "tensors.parquet"), ds.dataset(tensors)):
+        assert_read_as(source, X)
 
 
 def test_xarray_columns_are_labelled_in_memory_over_dask_and_in_a_file(tmp_path):
@@ -226,6 +243,24 @@ def test_a_truncated_hdf5_file_raises(tmp_path, monkeypatch, chunks, when):
             os.truncate(path, shorter)
         with pytest.raises(OSError, match="truncated"):
             sp.PCA(2).fit(file["X"])
+
+
+@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_a_netcdf_file_that_is_truncated_during_a_fit_raises(tmp_path, form):
+    netcdf, path = pytest.importorskip("netCDF4"), tmp_path / "rows.nc"
+    with netcdf.Dataset(path, "w", format=form) as file:
+        file.createDimension("time", 30_000)
+        file.createDimension("cell", 6)
+        file.createVariable("X", "f4", ("time", "cell"))[:] = np.tile(X, (100, 1))
+    shorter = path.stat().st_size // 2
+
+    class Truncating(sp.PCA):
+        def _solve(self, data, call):
+            data.attend(call._replace(progress=lambda *_: os.truncate(path, shorter)))
+            return super()._solve(data, call)
+
+    with netcdf.Dataset(path) as file, pytest.raises(OSError, match="truncated"):
+        Truncating(2).fit(file["X"])
 
 
 def test_a_file_is_fitted_after_the_main_thread_has_ended(tmp_path):

@@ -135,9 +135,9 @@ def test_tensors_with_gradients_or_in_bfloat16(torch):
 
 
 @pytest.mark.parametrize(("name", "device"), [("float8_e4m3fn", "auto"), ("bfloat16", "cpu")])
-def test_other_floats_of_torch_give_a_float64_model(name, device, torch):
+def test_other_floats_of_torch_give_a_float32_model(name, device, torch):
     X = torch.from_numpy(decaying(200, 8)).to("cuda", getattr(torch, name))
-    assert_fitted(sp.PCA(3, device=device).fit(X), X.double().cpu().numpy(), 3)
+    assert_fitted(sp.PCA(3, device=device).fit(X), X.float().cpu().numpy(), 3)
 
 
 def test_any_array_interface_is_read(cupy):

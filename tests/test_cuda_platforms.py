@@ -63,11 +63,12 @@ def test_an_array_with_only_the_interface_is_read_with_any_strides_on_either_dev
                 model = sp.PCA(1).fit(view(X))
                 for device in ("auto", "cpu"):
                     scores = model.set_params(device=device).transform(LateArray(X, view))
-                    errors.append(abs(scores - (view(X) - model.mean_) @ model.components_.T).max())
+                    expected = (view(X).astype(float) - model.mean_) @ model.components_.T
+                    errors.append(float(abs(scores - expected).max() / np.finfo(scores.dtype).eps))
         report(errors)
     """)
     assert len(errors) == 36
-    assert max(errors) < 1e-10
+    assert max(errors) < 1e3
 
 
 def test_a_copy_for_the_cpu_needs_no_toolkit_that_suits_the_gpu():

@@ -236,7 +236,7 @@ def test_torch_tensors(name):
     torch = pytest.importorskip("torch")
     tensor = torch.tensor(X, dtype=getattr(torch, name), requires_grad=True)
     values = tensor.detach().double().numpy()
-    assert_read_as(tensor, values.astype(np.float32) if name == "float32" else values)
+    assert_read_as(tensor, values if name == "float64" else values.astype(np.float32))
     assert_allclose(sp.ridge(values, tensor[:, 0], 0), [1, 0, 0, 0], atol=1e-12)
-    if name in ("float64", "float32", "float16"):
+    if name != "float8_e4m3fn":
         assert read(tensor.T).native.ctypes.data == tensor.data_ptr()

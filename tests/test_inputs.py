@@ -155,11 +155,11 @@ def test_numpy_makes_no_copy_of_the_input(stored, view):
     assert peak < X.nbytes / 4
 
 
-@pytest.mark.parametrize("given", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("given", [np.float16, np.float32, np.float64, np.int32])
 @every_estimator
 def test_results_are_float32_only_when_model_and_input_both_are(kind, given, dtype, device):
     model = kind(3, device=device).fit(decaying(50, 6, dtype))
-    expected = np.float32 if dtype is given is np.float32 else np.float64
+    expected = np.float32 if dtype is np.float32 and given in (np.float16, np.float32) else np.float64
     assert model.transform(np.ones((4, 6), given)).dtype == expected
     assert model.inverse_transform(np.ones((4, 3), given)).dtype == expected
 

@@ -29,12 +29,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import plot as plot
+    from . import scanpy as scanpy
 else:
 
     def __getattr__(name):
         # matplotlib is optional, and slow to import.
-        if name == "plot":
-            return import_module(".plot", __name__)
+        if name in ("plot", "scanpy"):
+            return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

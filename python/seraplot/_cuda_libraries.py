@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._input.arrays import readable_tensor, refuse_complex, require_matrix
+from ._input.arrays import plain_tensor, refuse_complex, require_matrix
+from ._input.half import stand_in_dtype
 from ._loaded import is_instance
 from ._types import Array, Matrix
 
@@ -30,6 +31,8 @@ class Exposed(NamedTuple):
     stream: int | None
     # Without one: whether they may be computed on any.
     on_any_stream: bool
+    # The narrower type that the values were stored in, if this is a copy.
+    converted_from: np.dtype[Any] | None = None
 
 
 def _from_interface(X: Matrix) -> Exposed:
@@ -124,10 +127,12 @@ class Torch(Library):
         return self.expose(self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device))
 
     def expose(self, X: Matrix) -> Exposed:
-        # float32 holds bfloat16 exactly, in half of the card's memory that float64 would take.
-        exposed = _from_interface(readable_tensor(X.float() if X.dtype == self._torch.bfloat16 else X))
+        # No kernel reads bfloat16 or float8.
+        stand_in = stand_in_dtype(X)
+        exposed = _from_interface(plain_tensor(X) if stand_in is None else plain_tensor(X).float())
         # A tensor's interface names no stream: work on it is queued on the current one.
-        return exposed._replace(stream=self._torch.cuda.current_stream(self._device).cuda_stream)
+        stream = self._torch.cuda.current_stream(self._device).cuda_stream
+        return exposed._replace(stream=stream, converted_from=stand_in)
 
     def to_host(self, X: Matrix) -> Matrix:
         return X

@@ -56,7 +56,7 @@ def svd_flip(u: Matrix, vt: Matrix, u_based_decision: bool = False) -> tuple[Arr
     u, vt = numbers(as_array(u, "u"), "u"), numbers(as_array(vt, "vt"), "vt")
     if u.ndim != 2 or vt.ndim != 2 or u.shape[1] != vt.shape[0]:
         raise ValueError(f"u and vt must have shapes (n, k) and (k, p), not {u.shape} and {vt.shape}")
-    dtype = np.float32 if u.dtype == vt.dtype == np.float32 else np.float64
+    dtype = np.float32 if {u.dtype.char, vt.dtype.char} <= {"e", "f"} else np.float64
     u, vt = u.astype(dtype), vt.astype(dtype)
     _native.flip_signs((u.T, vt) if u_based_decision else (vt, u.T))
     return u, vt

@@ -97,7 +97,7 @@ class IncrementalPCA(ProbabilisticPCA):
     Attributes
     ----------
     n_samples_seen_ : the rows so far, without those of weight 0
-    The others are those of `PCA`. The model is float32 if every batch was.
+    The others are those of `PCA`. The model is float32 if every batch was float32 or narrower.
 
     Examples
     --------

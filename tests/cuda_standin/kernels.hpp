@@ -97,9 +97,11 @@ template <class Visit> void with_type(const std::string& name, Visit visit) {
     with_float(name, visit);
 }
 
-// Calls `visit` with values of STORED and REAL. Float32 arithmetic reads only floats.
+// Calls `visit` with values of STORED and REAL. Float32 arithmetic reads only floats and halves.
 template <class Visit> void with_types(const Launch& launch, Visit visit) {
-    if (launch.macro("REAL") == "float")
+    if (launch.macro("REAL") == "float" && launch.macro("STORED") == "Half")
+        visit(Half{}, float{});
+    else if (launch.macro("REAL") == "float")
         with_float(launch.macro("STORED"), [&](auto stored) { visit(stored, float{}); });
     else
         with_type(launch.macro("STORED"), [&](auto stored) { visit(stored, double{}); });

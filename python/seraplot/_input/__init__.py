@@ -51,7 +51,7 @@ def read(X: Matrix, names: Labels | None = None) -> Data:
     """`X` as data. A reader that has unwrapped it passes the `names` that it found for its columns."""
     if is_plain(X):
         return Data(X, X.shape, names)
-    data = (_reader(X.__class__) or arrays.read)(X)
+    data = X if isinstance(X, Data) else (_reader(X.__class__) or arrays.read)(X)
     if names is not None:
         data.names = names
     return data

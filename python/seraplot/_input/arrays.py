@@ -11,6 +11,7 @@ import numpy as np
 from .._data import Data
 from .._loaded import is_instance
 from .._types import Array, Matrix
+from .half import bfloat16_cells, stand_in_dtype
 from .refusals import unreadable
 
 ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
@@ -39,10 +40,12 @@ def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
 
 
 def dense_matrix(X: Matrix) -> Array:
-    """`X` as a 2-D array of real numbers, copied only if its values cannot be read as they are."""
-    array = as_array(X)
+    """`X` as a 2-D array for the native module, copied only if its values cannot be read as they are."""
+    is_foreign_tensor = is_instance(X, "torch", "Tensor") and stand_in_dtype(X) is not None
+    array = plain_tensor(X).cpu() if is_foreign_tensor else as_array(X)
     require_matrix(array.shape)
-    return numbers(array)
+    stand_in = stand_in_dtype(array)
+    return numbers(array) if stand_in is None else bfloat16_cells(array, stand_in)
 
 
 def as_array(values: Matrix, name: str = "X") -> Array:
@@ -60,8 +63,9 @@ def _with_mask(values: Matrix, name: str) -> Array:
     if isinstance(values, np.ndarray):
         return values
     if is_instance(values, "torch", "Tensor"):
-        # It moves first, as Apple's GPUs cannot convert to float64.
-        values = readable_tensor(values.cpu(), name).numpy(force=True)
+        # It moves first, because not every device has every type.
+        tensor = plain_tensor(values, name).cpu()
+        values = (tensor if stand_in_dtype(tensor) is None else tensor.float()).numpy(force=True)
     elif is_instance(values, "cupy", "ndarray"):
         values = values.get()
     elif is_instance(values, "pyarrow", "ChunkedArray"):
@@ -101,15 +105,11 @@ def _stacked(items: Sequence[Any], name: str) -> Array:
     return np.ma.MaskedArray(np.asarray([np.asarray(array) for array in arrays]), masks)
 
 
-def readable_tensor(tensor: Any, name: str = "X") -> Any:
-    """`tensor`, on its own device, as plain values of a type that NumPy has."""
-    torch = sys.modules["torch"]
-    if tensor.layout != torch.strided:
+def plain_tensor(tensor: Any, name: str = "X") -> Any:
+    """`tensor`, on its own device, as strided values without a gradient."""
+    if tensor.layout != sys.modules["torch"].strided:
         raise TypeError(f"{name} is a sparse tensor; pass a dense tensor or a SciPy sparse matrix")
-    tensor = tensor.detach().resolve_neg()
-    # NumPy has no bfloat16 or float8. Like float16, they give a float64 model.
-    foreign = tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float32, torch.float64)
-    return tensor.double() if foreign else tensor
+    return tensor.detach().resolve_neg()
 
 
 def _place(index: tuple[Any, ...]) -> str:

@@ -10,7 +10,9 @@ from pyarrow import types
 from .._data import Data
 from .._types import Array, Matrix
 from . import read
-from .tables import is_stored_index, not_numbers, ragged, read_chunks
+from .tables import float_type, is_stored_index, not_numbers, ragged, read_chunks
+
+NARROW_FLOATS = {pa.float16().id: np.dtype(np.float16), pa.float32().id: np.dtype(np.float32)}
 
 
 def read_table(X: Matrix) -> Data:
@@ -26,8 +28,13 @@ def read_column(X: Matrix) -> Data:
     if not _is_vector(X.type):
         return read(X.to_numpy(zero_copy_only=False))
     width, start = vector_width(X), 0
+    if types.is_fixed_size_list(X.type) and not X.null_count:
+        # Checking each chunk takes as long as fitting a thousand short vectors.
+        _require_numbers(X.type.value_field.name, X.type.value_type)
+        if parts := _chunks(pc.list_flatten(X)):
+            return read_chunks([_numbers(part).reshape(-1, width) for part in parts])
     chunks = []
-    for chunk in _chunks(X) or [pa.array([], X.type)]:
+    for chunk in _chunks(X) or [pa.nulls(0, X.type)]:
         chunks.append(vectors(chunk, width, start))
         start += len(chunk)
     return read_chunks(chunks)
@@ -44,8 +51,8 @@ def is_one_vector_column(schema: Any) -> bool:
 
 
 def table_values(table: Any) -> Array:
-    single = all(types.is_float32(_value_type(kind)) for kind in table.schema.types)
-    values = np.empty(table.shape, np.float32 if single else np.float64, order="F")
+    dtypes = (NARROW_FLOATS.get(_value_type(kind).id) for kind in table.schema.types)
+    values = np.empty(table.shape, float_type(dtypes), order="F")
     for target, name, column in zip(values.T, table.schema.names, table.columns, strict=True):
         _require_numbers(name, column.type)
         start = 0
@@ -97,11 +104,11 @@ def _require_numbers(name: str, kind: Any) -> None:
 
 
 def _numbers(chunk: Any) -> Array:
-    if types.is_dictionary(chunk.type):
+    if isinstance(chunk, pa.DictionaryArray):
         chunk = chunk.dictionary_decode()
-    elif types.is_run_end_encoded(chunk.type):
+    elif isinstance(chunk, pa.RunEndEncodedArray):
         chunk = pc.run_end_decode(chunk)
-    if not (types.is_floating(chunk.type) or types.is_integer(chunk.type)):
+    if not isinstance(chunk, pa.FloatingPointArray | pa.IntegerArray):
         # NumPy would get these as Python objects.
         chunk = chunk.cast("float64", safe=False)
     values: Array = chunk.to_numpy(zero_copy_only=False)

@@ -83,6 +83,15 @@ class Rows:
         self._row_bytes = row_bytes or max(1, shape[1] * dtype.itemsize)
         self._source = source
 
+    def mapped(self, function: Callable[[Matrix], Matrix], width: int, dtype: Any) -> "Rows":
+        """The matrix, of this width and type, whose blocks are `function` of these blocks."""
+        n, p = self.shape
+        # An estimate for the planner. The bound on rounding needs it to be no less than a column's entries.
+        entries = self.entries and max(self.entries * width // p, min(self.entries, n))
+        return Rows(
+            (n, width), dtype, lambda height: map(function, self._source(height)), self._row_bytes, entries
+        )
+
     def reduce(self, request: dict[str, Any]) -> Any:
         needed, wanted = (
             rows * self.shape[1] * (request["pass"] in SQUARE_PASSES) for rows in ROWS_PER_COLUMN

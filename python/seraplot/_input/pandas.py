@@ -67,7 +67,8 @@ def _compressed_columns(columns: list[Any], shape: tuple[int, int], dtype: Any) 
             rows.append(np.flatnonzero(dense))
             values.append(dense[rows[-1]])
     starts = np.cumsum([0, *map(len, rows)], dtype=np.int64)
-    return shape, False, (starts, np.concatenate(rows, dtype=np.int64)), np.concatenate(values, dtype=dtype)
+    entries = np.concatenate(values, dtype=np.promote_types(dtype, np.float32))
+    return shape, False, (starts, np.concatenate(rows, dtype=np.int64)), entries
 
 
 def _floats(column: Any, dtype: Any) -> Array:

@@ -9,9 +9,11 @@ from .._types import Matrix
 from . import read
 from .tables import is_stored_index, not_numbers, ragged, read_chunks
 
+# Older releases have no Float16.
+NARROW_FLOATS = {pl.Float32, getattr(pl, "Float16", pl.Float32)}
 # These have a NumPy twin, so one block of them is read in place.
 TWINS = {
-    pl.Float32,
+    *NARROW_FLOATS,
     pl.Float64,
     pl.Int8,
     pl.Int16,
@@ -36,7 +38,8 @@ def read_frame(X: Matrix) -> Data:
             raise not_numbers(X.columns[dtypes.index(dtype)], dtype)
     # Beside a Float64 column, `to_numpy` widens the others itself.
     ready = distinct <= TWINS and (len(distinct) == 1 or pl.Float64 in distinct)
-    return read((X if ready else X.cast(pl.Float64)).to_numpy(), X.columns)
+    common = pl.Float32 if distinct <= NARROW_FLOATS else pl.Float64
+    return read((X if ready else X.cast(common)).to_numpy(), X.columns)
 
 
 def read_series(X: Matrix) -> Data:

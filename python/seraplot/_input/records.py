@@ -36,7 +36,7 @@ def read_rows(X: Sequence[Any]) -> Data:
             raise TypeError("X is a list of sparse matrices; pass scipy.sparse.vstack(X)")
         X, names = _aligned(X)
     try:
-        array = arrays.dense_matrix(X)
+        array = arrays.as_array(X)
     except ValueError:
         _refuse_ragged(X)
         raise
@@ -51,7 +51,9 @@ def _read_fields(X: Array, names: Labels) -> Data:
             raise not_numbers(name, X.dtype[name])
     columns = [X[name] for name in names]
     stack = np.ma.stack if np.ma.isMaskedArray(X) else np.stack
-    values = arrays.dense_matrix(stack(columns).T)
+    values = arrays.as_array(stack(columns).T)
+    arrays.require_matrix(values.shape)
+    values = arrays.numbers(values)
     return read(values.astype(float_type([column.dtype for column in columns]), copy=False), names)
 
 

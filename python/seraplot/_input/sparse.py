@@ -79,4 +79,4 @@ def _with_checked_indices(X: Matrix) -> Matrix:
 
 def _floats(values: Array) -> Array:
     values = numbers(values)
-    return np.require(values, np.float32 if values.dtype == np.float32 else np.float64, ["C", "A"])
+    return np.require(values, np.float32 if values.dtype.char in "ef" else np.float64, ["C", "A"])

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._data import Data
 from .._types import Array
-from . import blocks, read
+from . import read
 
 
 def not_numbers(label: object, dtype: object) -> ValueError:
@@ -33,18 +34,18 @@ def is_stored_index(name: str) -> bool:
 
 def float_type(dtypes: Iterable[Any]) -> type[np.floating[Any]]:
     """The type of one array for columns of these NumPy types."""
-    return np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+    codes = {getattr(dtype, "char", None) for dtype in dtypes}
+    return np.float16 if codes == {"e"} else np.float32 if codes <= {"e", "f"} else np.float64
 
 
 def read_chunks(chunks: list[Array]) -> Data:
-    """The matrix whose rows are those of `chunks`, without a copy of the whole."""
+    """The matrix whose rows are those of `chunks`, in place."""
     if len(chunks) == 1:
         return read(chunks[0])
-    shape = sum(map(len, chunks)), chunks[0].shape[1]
-    # A wide matrix is needed whole, for its transpose.
-    if shape[0] < shape[1] or sum(chunk.nbytes for chunk in chunks) <= blocks.BLOCK_BYTES:
-        return read(np.concatenate(chunks))
-    return blocks.FileData(blocks.Rows(shape, chunks[0].dtype, lambda height: regrouped(chunks, height)))
+    # Integers become floats in a chunk that has a null.
+    dtype = np.result_type(*{chunk.dtype for chunk in chunks})
+    rows = _native.ChunkedRows([np.ascontiguousarray(chunk, dtype) for chunk in chunks])
+    return Data(rows, (sum(map(len, chunks)), chunks[0].shape[1]))
 
 
 def regrouped(chunks: Iterable[Array], height: int) -> Iterator[Array]:

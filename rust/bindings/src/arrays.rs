@@ -19,6 +19,14 @@ pub fn element(dtype: &Bound<PyArrayDescr>) -> PyResult<Element> {
         (b'u', size) => [U8, U16, U32, U64].into_iter().find(|element| element.size() == size),
         (b'i', size) => [I8, I16, I32, I64].into_iter().find(|element| element.size() == size),
         (b'f', size) => [F16, F32, F64].into_iter().find(|element| element.size() == size),
+        // NumPy has no bfloat16. `_input.half.bfloat16_cells` makes this stand-in.
+        (b'V', 2) => {
+            match dtype.getattr("metadata")?.get_item("fraction_bits").and_then(|bits| bits.extract()) {
+                Ok(7) => Some(BF16),
+                Ok(fraction_bits) => Some(WidenedF8 { fraction_bits }),
+                Err(_) => None,
+            }
+        }
         _ => None,
     };
     found.ok_or_else(|| PyTypeError::new_err(format!("cannot read values of dtype {dtype}")))

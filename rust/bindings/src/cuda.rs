@@ -89,6 +89,7 @@ pub struct Exposed<'py> {
     shape: [usize; 2],
     strides: [isize; 2],
     dtype: Bound<'py, PyArrayDescr>,
+    converted_from: Option<Bound<'py, PyArrayDescr>>,
     stream: Option<usize>,
     on_any_stream: bool,
 }
@@ -157,7 +158,7 @@ impl CudaData {
             return Err(PyTypeError::new_err("a GPU needs a matrix that is in memory"));
         }
         let (shape, element) = (input.shape(), input.element());
-        // SAFETY: these two kinds borrow only the cells of NumPy arrays, which `x` keeps alive.
+        // SAFETY: these two kinds borrow only what `x` keeps alive: the cells of NumPy arrays, and their list.
         let source = Source::Host(unsafe { std::mem::transmute::<Input, Input<'static>>(input) });
         Ok(Self { loaded: None.into(), source, ordinal, shape, element, allocate, _owner: x.unbind() })
     }
@@ -177,7 +178,7 @@ impl CudaData {
             source,
             ordinal: home,
             shape: x.shape,
-            element: element(&x.dtype)?,
+            element: element(x.converted_from.as_ref().unwrap_or(&x.dtype))?,
             allocate,
             _owner: x.owner.unbind(),
         })
@@ -188,7 +189,7 @@ impl CudaData {
     fn load(&self, cx: &Context) -> seraplot::Result<Loaded> {
         let gpu = Gpu::open(self.ordinal, cx.threads())?;
         Ok(match &self.source {
-            Source::Device(x) => Loaded::Dense(GpuDense::from_device(gpu, *x)?),
+            Source::Device(x) => Loaded::Dense(GpuDense::from_device(gpu, *x)?.converted_from(self.element)),
             Source::Host(Input::Dense(x)) => Loaded::Dense(GpuDense::from_host(gpu, *x)),
             Source::Host(Input::Sparse(x)) => Loaded::Sparse(GpuSparse::new(gpu, x.clone().checked(cx)?)),
             Source::Host(_) => unreachable!("the constructor refuses other kinds"),

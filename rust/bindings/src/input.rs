@@ -11,6 +11,7 @@ use seraplot::{
 
 use crate::arrays::dense;
 use crate::blocks::Blocks;
+use crate::chunks::ChunkedRows;
 #[cfg(feature = "cuda")]
 use crate::cuda::CudaData;
 
@@ -29,6 +30,7 @@ pub enum HeldValues<'py> {
 /// Python objects that keep the data alive during a call.
 pub enum Held<'py> {
     Dense(Bound<'py, PyUntypedArray>),
+    Chunked(Bound<'py, ChunkedRows>),
     /// From `(shape, is_csr, (indptr, indices), data)`.
     Sparse([usize; 2], bool, HeldIndices<'py>, HeldValues<'py>),
     Blocks(Blocks),
@@ -42,6 +44,8 @@ impl<'py> FromPyObject<'_, 'py> for Held<'py> {
     fn extract(x: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         if let Ok(array) = x.cast::<PyUntypedArray>() {
             Ok(Self::Dense(array.to_owned()))
+        } else if let Ok(rows) = x.cast::<ChunkedRows>() {
+            Ok(Self::Chunked(rows.to_owned()))
         } else if x.is_instance_of::<PyTuple>() {
             let (shape, is_csr, indices, values) = x.extract()?;
             Ok(Self::Sparse(shape, is_csr, indices, values))
@@ -83,6 +87,7 @@ impl Held<'_> {
     pub fn input(&self) -> PyResult<Input<'_>> {
         Ok(match self {
             Self::Dense(array) => Input::Dense(dense("X", array)?),
+            Self::Chunked(rows) => Input::Dense(rows.get().dense()),
             Self::Sparse(shape, is_csr, indices, values) => {
                 let indices = match indices {
                     HeldIndices::Narrow(starts, positions) => {

@@ -7,6 +7,8 @@ mod arrays;
 mod batch;
 mod blocks;
 mod call;
+mod chunks;
+mod columns;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod explain;
@@ -32,6 +34,10 @@ mod _native {
     use super::apply::{control_limits, measure, model_matrix, project};
     #[pymodule_export]
     use super::batch::batch_pca;
+    #[pymodule_export]
+    use super::chunks::ChunkedRows;
+    #[pymodule_export]
+    use super::columns::{clip_columns, select_columns};
     #[cfg(feature = "cuda")]
     #[pymodule_export]
     use super::cuda::{

@@ -34,7 +34,7 @@ pub use base::{
     ensure_room, zeros,
 };
 pub use cpu::PreparedSparse;
-pub use data::{Dense, Indices, Sparse, Stack, Values};
+pub use data::{Chunks, Clip, Dense, Indices, Sparse, Stack, Values};
 pub use kernel::simd::Real;
 pub use linalg::{Backend, Cpu, Eigen, Keep, load_lapack, stack_factors};
 // For the race against LAPACK in `benches/factorizations.rs`.

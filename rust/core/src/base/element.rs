@@ -1,6 +1,6 @@
 //! The types that values are stored in, and those that they are multiplied in.
 
-use half::f16;
+use half::{bf16, f16};
 
 /// The type of the stored values.
 #[allow(missing_docs)]
@@ -16,6 +16,11 @@ pub enum Element {
     U64,
     I64,
     F16,
+    BF16,
+    /// A float of at most 8 bits that was widened to bfloat16, which holds every such value.
+    WidenedF8 {
+        fraction_bits: u8,
+    },
     F32,
     F64,
 }
@@ -25,7 +30,7 @@ impl Element {
     pub fn size(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,
-            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 | Self::WidenedF8 { .. } => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
         }
@@ -33,7 +38,12 @@ impl Element {
 
     /// The precision of a model fitted on such values.
     pub fn precision(self) -> Precision {
-        if self == Self::F32 { Precision::Single } else { Precision::Double }
+        if self == Self::F32 || self.is_half() { Precision::Single } else { Precision::Double }
+    }
+
+    /// Whether it is a float of 16 bits.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16 | Self::WidenedF8 { .. })
     }
 
     /// Whether some values have more digits than float32 holds.
@@ -43,7 +53,12 @@ impl Element {
 
     /// The relative rounding that storing a value may have caused.
     pub fn epsilon(self) -> f64 {
-        if self == Self::F16 { f16::EPSILON.into() } else { self.precision().epsilon() }
+        match self {
+            Self::F16 => f16::EPSILON.into(),
+            Self::BF16 => bf16::EPSILON.into(),
+            Self::WidenedF8 { fraction_bits } => 0.5f64.powi(fraction_bits.into()),
+            _ => self.precision().epsilon(),
+        }
     }
 }
 

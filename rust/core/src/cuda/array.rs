@@ -34,6 +34,10 @@ impl<'a> DeviceArray<'a> {
         pending: Pending,
     ) -> Result<Self> {
         require!(
+            element == element.on_device(),
+            "bfloat16 cannot be read in GPU memory; convert it to float32"
+        );
+        require!(
             [start as isize, strides[0], strides[1]].iter().all(|bytes| bytes % element.size() as isize == 0),
             "the cells of X are not aligned in GPU memory; pass a contiguous copy"
         );

@@ -47,7 +47,10 @@ enum Place<'a> {
 pub struct GpuDense<'a> {
     place: Place<'a>,
     shape: [usize; 2],
+    /// The type of the cells on the device.
     element: Element,
+    /// The type that the values were rounded to.
+    stored: Element,
     shifts: ShiftCache,
     // It is dropped last, when it can return the others' memory to the driver.
     gpu: Gpu,
@@ -56,12 +59,13 @@ pub struct GpuDense<'a> {
 impl<'a> GpuDense<'a> {
     /// A matrix in host memory.
     pub fn from_host(gpu: Gpu, x: Dense<'a>) -> Self {
-        let bytes = x.dim()[0] as f64 * x.dim()[1] as f64 * x.stored().size() as f64;
+        let element = x.stored().on_device();
+        let bytes = x.dim()[0] as f64 * x.dim()[1] as f64 * element.size() as f64;
         let place = match bytes <= RESIDENT_SHARE * gpu.room as f64 {
             true => Place::Resident { x, lines: OnceCell::new(), copied: Cell::new(0) },
             false => Place::Streamed(x),
         };
-        Self { place, shape: x.dim(), element: x.stored(), shifts: ShiftCache::default(), gpu }
+        Self { place, shape: x.dim(), element, stored: x.stored(), shifts: ShiftCache::default(), gpu }
     }
 
     /// A matrix that is read where it is, and never written.
@@ -71,9 +75,15 @@ impl<'a> GpuDense<'a> {
             place: Place::Device(x),
             shape: x.shape,
             element: x.element,
+            stored: x.element,
             shifts: ShiftCache::default(),
             gpu,
         })
+    }
+
+    /// Says that the values were converted from this type, whose rounding they still have.
+    pub fn converted_from(self, stored: Element) -> Self {
+        Self { stored, ..self }
     }
 
     /// The lines of `x` in one slab.
@@ -163,6 +173,22 @@ impl Source for GpuDense<'_> {
     }
 
     fn slabs(&self, cx: &Context, transposed: bool, height: usize, visit: Visit) -> Result<()> {
+        if self.element != Element::F16 {
+            return self.unconverted_slabs(cx, transposed, height, visit);
+        }
+        // The float32 products read only float32.
+        let row_bytes = self.shape[usize::from(!transposed)] * size_of::<f32>();
+        let fitting = SLAB_BYTES.min(self.gpu.scratch_bytes()) / row_bytes.max(1);
+        self.unconverted_slabs(cx, transposed, height.min(fitting).max(1), &mut |rows, slab| {
+            let by_columns = !slab.is_row_major();
+            let widened = self.gpu.converted(slab.oriented(by_columns), Element::F32)?;
+            visit(rows, widened.view().oriented(by_columns))
+        })
+    }
+}
+
+impl GpuDense<'_> {
+    fn unconverted_slabs(&self, cx: &Context, transposed: bool, height: usize, visit: Visit) -> Result<()> {
         let (x, lines, copied) = match &self.place {
             Place::Device(x) => return slabs_of(x.oriented(transposed), height, visit),
             Place::Streamed(x) => return self.stream(if transposed { x.t() } else { *x }, height, visit),
@@ -200,7 +226,7 @@ impl Operator for GpuDense<'_> {
 
     fn facts(&self) -> Facts<'_> {
         let truncation = if self.gpu.fuses_shape(self.shape) { TRUNCATION } else { 0.0 };
-        Facts { truncation, ..Facts::dense(self.shape, self.element) }
+        Facts { truncation, ..Facts::dense(self.shape, self.stored) }
     }
 
     fn sample(&self, _: usize, _: bool) -> Option<Dense<'_>> {

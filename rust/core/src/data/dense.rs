@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use ndarray::{Array1, Array2, ArrayView2, ShapeBuilder};
 
+use super::Chunks;
 use crate::base::{Element, Result, zeros};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::Real;
@@ -13,7 +14,10 @@ use crate::kernel::simd::Real;
 /// A dense matrix that is read in place and never written.
 #[derive(Clone, Copy, Debug)]
 pub struct Dense<'a> {
+    /// The address of the first cell, or its offset among `chunks`.
     start: *const u8,
+    /// With them, no stride is negative.
+    chunks: Option<&'a Chunks<'a>>,
     shape: [usize; 2],
     strides: [isize; 2],
     element: Element,
@@ -34,6 +38,15 @@ impl<'a, T: Real> From<ArrayView2<'a, T>> for Dense<'a> {
     }
 }
 
+impl<'a> From<&'a Chunks<'a>> for Dense<'a> {
+    fn from(chunks: &'a Chunks<'a>) -> Self {
+        let Chunks { shape, element, .. } = *chunks;
+        let strides = [shape[1] * element.size(), element.size()].map(|bytes| bytes as isize);
+        let start = std::ptr::null();
+        Self { start, chunks: Some(chunks), shape, strides, element, swapped: false, borrow: PhantomData }
+    }
+}
+
 impl<'a> Dense<'a> {
     /// A view of foreign memory. Strides are in bytes and may be zero, negative or unaligned.
     ///
@@ -46,7 +59,7 @@ impl<'a> Dense<'a> {
         strides: [isize; 2],
         element: Element,
     ) -> Self {
-        Self { start, shape, strides, element, swapped: false, borrow: PhantomData }
+        Self { start, chunks: None, shape, strides, element, swapped: false, borrow: PhantomData }
     }
 
     /// The same memory, read in the opposite byte order.
@@ -71,12 +84,15 @@ impl<'a> Dense<'a> {
         self
     }
 
-    /// A block of the same memory.
+    /// A block of the same memory. One that lies within a chunk is a plain matrix.
     pub fn block(mut self, rows: Range<usize>, columns: Range<usize>) -> Self {
         assert!(rows.end <= self.shape[0] && columns.end <= self.shape[1]);
-        self.start = self.address(rows.start, columns.start);
+        self.start = self.position(rows.start, columns.start);
         self.shape = [rows.len(), columns.len()];
-        self
+        let Some(chunks) = self.chunks else { return self };
+        let (start, span) = chunks.translate(self.start.addr());
+        let last = self.position(rows.len().saturating_sub(1), columns.len().saturating_sub(1));
+        if last.addr() < span.end { Self { start, chunks: None, ..self } } else { self }
     }
 
     /// The matrix that lies this many bytes further on.
@@ -109,19 +125,44 @@ impl<'a> Dense<'a> {
         self.element
     }
 
-    /// Bytes between rows, and between columns.
+    /// Bytes between rows, and between columns. They do not lead from one of its [`Chunks`] to the next.
     pub fn strides(&self) -> [isize; 2] {
         self.strides
     }
 
-    /// Where a cell is stored.
-    pub fn address(&self, row: usize, column: usize) -> *const u8 {
+    /// Whether the cells follow each other in memory, row by row.
+    pub(crate) fn is_contiguous(&self) -> bool {
+        let [n, p] = self.shape;
+        let size = self.element.size() as isize;
+        let rows_are_slices = p == 1 || self.strides[1] == size;
+        let rows_adjoin = n == 1 || self.strides[0] == p as isize * size;
+        self.chunks.is_none() && (n == 0 || p == 0 || (rows_are_slices && rows_adjoin))
+    }
+
+    /// The address of a cell, or its offset among the chunks.
+    fn position(&self, row: usize, column: usize) -> *const u8 {
         self.start.wrapping_offset(row as isize * self.strides[0] + column as isize * self.strides[1])
+    }
+
+    /// Where a cell is stored.
+    #[inline]
+    pub fn address(&self, row: usize, column: usize) -> *const u8 {
+        let position = self.position(row, column);
+        self.chunks.map_or(position, |chunks| chunks.translate(position.addr()).0)
+    }
+
+    /// Where a cell is stored, and how many of the `wanted` cells from there along its row the stride reaches.
+    #[inline(always)]
+    pub(crate) fn run(&self, row: usize, column: usize, wanted: usize) -> (*const u8, usize) {
+        let position = self.position(row, column);
+        let Some(chunks) = self.chunks else { return (position, wanted) };
+        let (address, span) = chunks.translate(position.addr());
+        (address, (span.end - position.addr()).div_ceil(self.strides[1].unsigned_abs()).min(wanted))
     }
 
     /// Fetches its rows over the next `products` multiplications.
     pub(crate) fn prefetch(&self, products: usize) -> Prefetch {
-        Prefetch::of(self.start, self.shape, self.strides, products)
+        Prefetch::of(self.address(0, 0), self.shape, self.strides, products)
     }
 
     /// A row-major float64 copy.
@@ -149,10 +190,11 @@ impl<'a> Dense<'a> {
         }
     }
 
-    /// Whether each row is an aligned slice of `T`.
+    /// Whether each row is an aligned slice of `T`, one stride after the last.
     pub(crate) fn has_rows_of<T: Real>(&self) -> bool {
         let size = size_of::<T>() as isize;
         self.element == T::ELEMENT
+            && self.chunks.is_none()
             && !self.swapped
             && self.strides[1] == size
             && self.strides[0] % size == 0
@@ -178,8 +220,21 @@ impl<'a> Dense<'a> {
     #[inline(always)]
     pub(crate) fn read_row<T: Real>(&self, row: usize, first: usize, out: &mut [T]) {
         assert!(row < self.shape[0] && first + out.len() <= self.shape[1]);
-        let from = (self.address(row, first), self.strides[1], self.swapped);
-        // SAFETY: the cells are within the shape, and each arm reads the stored type.
+        let mut done = 0;
+        while done < out.len() {
+            let (start, count) = self.run(row, first + done, out.len() - done);
+            // SAFETY: the cells are within the shape, and within one chunk.
+            unsafe { self.read_run(start, &mut out[done..][..count]) };
+            done += count;
+        }
+    }
+
+    /// # Safety
+    /// `out.len()` cells of a row must be readable from `start` on.
+    #[inline(always)]
+    unsafe fn read_run<T: Real>(&self, start: *const u8, out: &mut [T]) {
+        let from = (start, self.strides[1], self.swapped);
+        // SAFETY: the caller's promise, and each arm reads the stored type.
         unsafe {
             match self.element {
                 Element::Bool => convert(from, out, |x: u8| T::of_small(i32::from(x != 0))),
@@ -192,6 +247,9 @@ impl<'a> Dense<'a> {
                 Element::U64 => convert(from, out, |x: u64| T::of(x as f64)),
                 Element::I64 => convert(from, out, |x: i64| T::of(x as f64)),
                 Element::F16 => convert(from, out, |x: u16| T::of(widen_half(x).into())),
+                Element::BF16 | Element::WidenedF8 { .. } => {
+                    convert(from, out, |x: u16| T::of(f32::from_bits(u32::from(x) << 16).into()))
+                }
                 Element::F32 => convert(from, out, |x: f32| T::of(x.into())),
                 Element::F64 => convert(from, out, T::of),
             }

@@ -12,20 +12,20 @@ use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 
 /// Moving an entry takes as long as this many operations of a dense product.
-const FLOPS_PER_ENTRY: f64 = 100.0;
+pub(super) const FLOPS_PER_ENTRY: f64 = 100.0;
 /// Lines between two checks for cancellation.
 const LINES_PER_REPORT: usize = 1024;
 
 /// The arrays of a matrix that is being made.
-struct Arrays<I, V> {
+pub(super) struct Arrays<I, V> {
     starts: Vec<I>,
-    positions: Vec<I>,
-    values: Vec<V>,
+    pub positions: Vec<I>,
+    pub values: Vec<V>,
 }
 
 impl<I: Index, V: Real> Arrays<I, V> {
     /// Room for lines of these lengths.
-    fn new(cx: &Context, lengths: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
+    pub fn new(cx: &Context, lengths: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
         let mut starts = buffer::<I>(lengths.len() + 1)?;
         let mut end = 0;
         for (start, length) in starts[1..].iter_mut().zip(lengths) {
@@ -36,7 +36,7 @@ impl<I: Index, V: Real> Arrays<I, V> {
     }
 
     /// The lines must be sorted, without repeats.
-    fn into_matrix(self, length: usize, lines_are_rows: bool) -> Sparse<'static> {
+    pub fn into_matrix(self, length: usize, lines_are_rows: bool) -> Sparse<'static> {
         use bytemuck::cast_vec;
         let lines = [self.starts.len() - 1, length];
         let indices = match size_of::<I>() {

@@ -25,7 +25,7 @@ pub enum Update {
 pub fn samples() -> impl Iterator<Item = Program> {
     use Element::*;
     let types = [Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, F32, F64].map(|stored| (stored, F64));
-    (types.into_iter().chain([(F32, F32), (F64, F32)]))
+    (types.into_iter().chain([(F16, F32), (F32, F32), (F64, F32)]))
         .flat_map(|(stored, real)| ["cells", "lines"].map(|file| Program::new(file, stored, real)))
 }
 

@@ -35,6 +35,7 @@ pub fn type_name(element: Element) -> &'static str {
         Element::U64 => "unsigned long long",
         Element::I64 => "long long",
         Element::F16 => "Half",
+        Element::BF16 | Element::WidenedF8 { .. } => unreachable!("bfloat16 is widened as it is uploaded"),
         Element::F32 => "float",
         Element::F64 => "double",
     }

@@ -67,14 +67,14 @@ fn with_pinned(
 /// Writes these cells of `x`, counted row by row, next to each other and in this machine's byte order.
 fn pack(x: Dense, cells: Range<usize>, out: &mut [u8]) {
     let [_, width] = x.dim();
-    let [row_step, step] = x.strides();
+    let [_, step] = x.strides();
     let size = x.stored().size();
     let adjacent = step == size as isize || width == 1;
-    let unbroken = adjacent && row_step == (width * size) as isize;
     let mut next = cells.start;
     while next < cells.end {
-        let count = (cells.end - next).min(if unbroken { usize::MAX } else { width - next % width });
-        let from = x.address(next / width, next % width);
+        let wanted =
+            (cells.end - next).min(if x.is_contiguous() { usize::MAX } else { width - next % width });
+        let (from, count) = x.run(next / width, next % width, wanted);
         let to = &mut out[(next - cells.start) * size..][..count * size];
         // SAFETY: `count` cells of `x` lie `step` apart from `from` on, and `to` has room for them.
         unsafe {
@@ -90,6 +90,27 @@ fn pack(x: Dense, cells: Range<usize>, out: &mut [u8]) {
             to.chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
         next += count;
+    }
+}
+
+/// [`pack`], with each cell widened to float32.
+fn pack_widened(x: Dense, cells: Range<usize>, out: &mut [u8]) {
+    let [_, width] = x.dim();
+    let mut values = [0f32; 1024];
+    let mut next = cells.start;
+    while next < cells.end {
+        let count = (cells.end - next).min(width - next % width).min(values.len());
+        x.read_row(next / width, next % width, &mut values[..count]);
+        let bytes: &[u8] = bytemuck::cast_slice(&values[..count]);
+        out[(next - cells.start) * size_of::<f32>()..][..bytes.len()].copy_from_slice(bytes);
+        next += count;
+    }
+}
+
+impl Element {
+    /// The type that values have once they are uploaded. No kernel reads bfloat16.
+    pub(in crate::cuda) fn on_device(self) -> Self {
+        if matches!(self, Self::BF16 | Self::WidenedF8 { .. }) { Self::F32 } else { self }
     }
 }
 
@@ -145,7 +166,8 @@ impl Gpu {
 
     /// Queues a copy of `x` on `stream`. The host's memory is not needed once it returns.
     pub(in crate::cuda) fn send(&self, x: Dense, to: View, stream: Stream) -> Result<()> {
-        assert!(to.is_contiguous() && to.shape == x.dim() && to.element == x.stored());
+        assert!(to.is_contiguous() && to.shape == x.dim() && to.element == x.stored().on_device());
+        let pack = if to.element == x.stored() { pack } else { pack_widened };
         let size = to.element.size();
         let (threads, share) = self.shares(to.bytes());
         let copy = |cells: Range<usize>, staging: &mut [u8]| {
@@ -172,15 +194,15 @@ impl Gpu {
         }
     }
 
-    /// A row-major copy of a host matrix. It has the same type, except that transposing makes every type
+    /// A row-major copy of a host matrix. Its type is [`Element::on_device`], except that transposing makes every type
     /// but float32 float64.
     pub(in crate::cuda) fn put(&self, x: Dense) -> Result<Matrix> {
         let by_columns = !x.is_row_major() && x.dim()[1] > 1;
         let lines = if by_columns { x.t() } else { x };
-        let copy = self.matrix(lines.dim(), x.stored())?;
+        let copy = self.matrix(lines.dim(), x.stored().on_device())?;
         self.send(lines, copy.view(), self.stream())?;
         // The GPU transposes far faster than the host.
-        match (by_columns, x.stored()) {
+        match (by_columns, copy.view().element) {
             (false, _) => Ok(copy),
             (true, Element::F32) => self.converted(copy.view().t(), Element::F32),
             (true, _) => self.converted(copy.view().t(), Element::F64),
