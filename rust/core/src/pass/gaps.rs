@@ -28,6 +28,10 @@ impl Gaps {
     pub(crate) fn stored_marker(marker: f64, element: Element) -> f64 {
         match element {
             Element::F16 => f16::from_f64(marker).into(),
+            Element::BF16 | Element::WidenedF8 { .. } if marker.is_normal() => {
+                let spacing = marker.abs().log2().floor().exp2() * element.epsilon();
+                (marker / spacing).round_ties_even() * spacing
+            }
             Element::F32 => f64::from(marker as f32),
             _ => marker,
         }
