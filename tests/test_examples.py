@@ -51,6 +51,24 @@ def test_rotation():
     assert table.abs().idxmax().tolist() == ["flavanoids", "alcohol", "ash"]
 
 
+def test_fertility():
+    found = run("fertility")
+    assert found["pca"].explained_variance_ratio_.sum() > 0.98
+    assert 0.5 < found["filled"].min().min() < found["filled"].max().max() < 10
+
+
+def test_genotypes():
+    scores = run("genotypes")["scores"]
+    poor, good = scores[:10].mean(axis=0), scores[10:100].mean(axis=0)
+    assert np.linalg.norm(poor - good) < 0.2 * np.linalg.norm(good)
+
+
+def test_gridded_field():
+    found = run("gridded_field")
+    # Without the weights, the many small cells at the pole would come first.
+    assert abs(np.corrcoef(found["series"][:, 0], found["months"][:, 0])[0, 1]) > 0.99
+
+
 def test_image_compression():
     assert run("image_compression")["error"] < 0.1
     with Image.open("compressed.png") as picture:

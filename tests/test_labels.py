@@ -129,7 +129,7 @@ def test_no_mask_is_read_through(kind):
         sp.svd,
         lambda rows: sp.ridge(rows, X[:, 0], 1),
     ):
-        with pytest.raises(ValueError, match="masked value at row 7, column 2"):
+        with pytest.raises(ValueError, match="NaN at row 7, column 2"):
             call(MASKED[kind](masked))
 
 

@@ -54,7 +54,7 @@ def test_a_bar_of_rows_changes_no_result(source, kind, capsys):
 @pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
 def test_krylov_shows_its_steps_and_residual(source, capsys):
     sp.PCA(3, svd_solver="krylov", verbose=True).fit(source(decaying(400, 200)))
-    *_, residual = re.findall(r"Krylov step \d+, residual ([\d.e+-]+)", capsys.readouterr().err)
+    *_, residual = re.findall(r"step \d+, residual ([\d.e+-]+)", capsys.readouterr().err)
     assert float(residual) <= 1e-7
 
 

@@ -192,6 +192,7 @@ LONG_STAGES = {
     "eigensolver": ("model = sp.IncrementalPCA(None).partial_fit(normal((1500, 4000)))", "model.components_"),
     "Krylov step": ("X = normal((3000, 3000))", "sp.PCA(500, svd_solver='krylov', tol=0).fit(X)"),
     "sparse": ("X = sparse_gaussian(0, 4000, 4000, 0.01)", "sp.PCA(500, svd_solver='krylov', tol=0).fit(X)"),
+    "gaps": ("X = normal((4000, 600)); X[X > 1] = np.nan", "sp.PCA(60, missing='fit', tol=0).fit(X)"),
     "partial_fit": ("X = np.broadcast_to(normal(200), (10**12, 200))", "sp.IncrementalPCA().partial_fit(X)"),
 }
 

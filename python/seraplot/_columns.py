@@ -157,6 +157,6 @@ def _call_naming(names: Labels, native: Callable[..., T], *arguments: object) ->
     try:
         return native(*arguments)
     except ValueError as error:
-        if cell := re.fullmatch(r"X holds \w+ at row \d+, column (\d+)", str(error)):
-            error.args = (f"{error} ({names[int(cell[1])]!r})",)
+        if cell := re.match(r"X holds [\w ]+ at row \d+, column (\d+)\b(?! \()", text := str(error)):
+            error.args = (f"{cell[0]} ({names[int(cell[1])]!r}){text[cell.end() :]}",)
         raise

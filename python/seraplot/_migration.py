@@ -7,6 +7,9 @@ import numpy as np
 from ._types import Array
 from ._warnings import warn
 
+# The parameters that an older PCA lacks.
+PCA_WITHOUT_GAPS: dict[str, Any] = {"missing": "raise", "missing_values": np.nan}
+
 
 def from_format_1(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 ignored an assigned `explained_variance_` or `feature_names_in_`; both now count."""

@@ -26,6 +26,22 @@ def fit_pca(
     settings: Settings,
     call: Call,
 ) -> dict[str, Any]: ...
+def fit_incomplete(
+    x: object,
+    n_components: float | str | None,
+    scale: Scale,
+    whiten: bool,
+    marker: float | None,
+    weights: Weights,
+    settings: Settings,
+    call: Call,
+) -> dict[str, Any] | None: ...
+def count_gaps(
+    x: object, marker: float | None, weights: Weights, call: Call, first_row: int
+) -> dict[str, int] | None: ...
+def map_incomplete(
+    marker: float | None, model: Model, what: str, call: Call, x: object, first_row: int
+) -> Array: ...
 def fit_truncated_svd(
     x: object, n_components: float | None, weights: Weights, settings: Settings, call: Call
 ) -> dict[str, Any]: ...

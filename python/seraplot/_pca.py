@@ -1,13 +1,17 @@
 """Principal component analysis."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from . import _native
+import numpy as np
+
+from . import _gaps, _migration, _native
 from ._data import Data
 from ._probabilistic import ProbabilisticPCA
 from ._random import seed_of
 from ._rank_curve import RankCurve
-from ._types import Call, Scale, Seed, Settings, Weights
+from ._types import Array, Call, Scale, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
 
 
@@ -27,8 +31,14 @@ class PCA(ProbabilisticPCA):
         "auto" is the cheapest that keeps the accuracy promise. Only "randomized" is approximate.
     scale : bool, "patterson" or a vector
         Divide each column by its standard deviation, by √(f (1 - f)) with f = mean / 2, or by these numbers.
+    missing : {"raise", "fit", "mean"}
+        What to do about NaN, nulls and masked cells. "fit" maximises the likelihood of the observed cells.
+        "mean" fills each gap with its column's mean. Under both, incomplete rows get their expected scores.
+    missing_values : float
+        A value that marks a gap too, such as -1.
     tol : float or None
-        Krylov's relative residual. None is 1e-4 in float32 and 1e-7 in float64; 0 is the rounding floor.
+        Krylov's relative residual, and the error at which missing="fit" stops.
+        None is 1e-4 in float32 and 1e-7 in float64; 0 is the rounding floor.
     iterated_power, n_oversamples : int
         The randomized solver's power steps, and its columns beyond k.
     random_state : int, RandomState, Generator or None
@@ -68,6 +78,8 @@ class PCA(ProbabilisticPCA):
         *,
         svd_solver: str = "auto",
         scale: Scale = False,
+        missing: str = "raise",
+        missing_values: float | None = np.nan,
         tol: float | None = None,
         iterated_power: int | str = "auto",
         n_oversamples: int = 10,
@@ -81,6 +93,8 @@ class PCA(ProbabilisticPCA):
         self.whiten = whiten
         self.svd_solver = svd_solver
         self.scale = scale
+        self.missing = missing
+        self.missing_values = missing_values
         self.tol = tol
         self.iterated_power = iterated_power
         self.n_oversamples = n_oversamples
@@ -107,7 +121,60 @@ class PCA(ProbabilisticPCA):
             "n_oversamples": self.n_oversamples,
             "seed": seed_of(self.random_state),
         }
-        fitted = _native.fit_pca(
-            data.native, self.n_components, self.scale, self.whiten, weights, settings, call
-        )
+        missing, marker = _gaps.policy(self.missing, self.missing_values)
+        model = data.native, self.n_components, self.scale, self.whiten
+        if missing == "fit":
+            fit = partial(_native.fit_incomplete, *model, marker, weights, settings, call)
+            if (fitted := _gaps.with_labels(fit, data.names)) is not None:
+                return warn_of_overflow(fitted)
+        if missing == "mean":
+            weights = weights._replace(mean_fills=np.nan if marker is None else marker)
+        must_look = missing == "raise" and marker is not None
+        if must_look and (gaps := _native.count_gaps(data.native, marker, weights, call, 0)):
+            raise _gaps.refusal_to_fit(_gaps.described(gaps, marker))
+        try:
+            fitted = _native.fit_pca(*model, weights, settings, call)
+        except ValueError as error:
+            if not _gaps.is_gap(error):
+                raise
+            raise _gaps.refusal_to_fit(_gaps.counted(error, weights, data, call)) from None
+        if missing == "fit":
+            fitted["_report"]["steps"].insert(0, "census")
+            fitted["_report"]["passes"] += 1
         return warn_of_overflow(fitted)
+
+    def _marker(self) -> float | None:
+        return _gaps.policy(self.missing, self.missing_values).marker
+
+    def _map_rows(
+        self, native: Callable[..., Array], data: Data, fitted: dict[str, Any], what: object
+    ) -> Any:
+        # Scores that are mapped back have no gaps.
+        if what is True:
+            return super()._map_rows(native, data, fitted, what)
+        if self.missing != "raise" or self.missing_values is not np.nan:
+            native = partial(_gaps.map_rows, _gaps.policy(self.missing, self.missing_values), native)
+            return super()._map_rows(native, data, fitted, what)
+        try:
+            return super()._map_rows(native, data, fitted, what)
+        except ValueError as error:
+            if not _gaps.is_gap(error):
+                raise
+            raise _gaps.refusal_to_apply(str(error)) from None
+
+    def onnx_converter(self) -> Callable[..., None]:
+        """For skl2onnx, which calls it."""
+        if self._marker() is not None:
+            raise ValueError(
+                f"an ONNX graph would read missing_values={self.missing_values} as a value; "
+                "call set_params(missing_values=np.nan), and give the graph complete rows"
+            )
+        return super().onnx_converter()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "raise"
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migration.PCA_WITHOUT_GAPS | state)

@@ -1,5 +1,6 @@
 """The methods of a fitted PCA, however it was fitted."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _columns, _native, _output
@@ -93,6 +94,21 @@ class ProbabilisticPCA(Decomposition):
         cells = self._map_rows(_native.contributions, data, fitted, kind)
         return _output.labelled_like(X, cells, data.names)
 
+    def impute(self, X: Matrix) -> Any:
+        """`X` with each gap at its mean given the rest of its row, labelled like `X`. It runs on the CPU.
+
+        >>> import seraplot as sp
+        >>> sp.PCA(1).fit([[2, 1], [4, 2], [6, 3]]).impute([[8, None]]).round(6)
+        array([[8., 4.]])
+        """
+        fitted = self._fitted()
+        data = open_data(X, "cpu")
+        _columns.check(data, fitted, type(self).__name__)
+        fill = partial(_native.map_incomplete, self._marker())
+        return _output.labelled_like(
+            X, Decomposition._map_rows(self, fill, data, fitted, "imputed"), data.names
+        )
+
     def variables(self) -> "Variables":
         """The `loadings`, `cos2` and percent `contributions` of each feature on each component."""
         from ._variables import Variables
@@ -109,6 +125,10 @@ class ProbabilisticPCA(Decomposition):
         from ._rotation import Rotation
 
         return Rotation(self, method)
+
+    def _marker(self) -> float | None:
+        """A value that is a gap, beside NaN."""
+        return None
 
     def _matrix(self, what: str) -> Array:
         return _native.model_matrix(self._model(self._fitted()), what, Call(self.n_jobs))

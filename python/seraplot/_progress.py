@@ -4,7 +4,7 @@ from ._types import Progress
 
 
 class Bar:
-    """The rows of the current pass, and beside them the Krylov solver's step and residual.
+    """The rows of the current pass, and beside them an iteration's step and residual.
 
     Entering it gives the callback for a native call. `rows` is 0 if their number is unknown.
     """
@@ -29,7 +29,7 @@ class Bar:
     def _show(self, stage: str, count: int, size: float) -> None:
         bar = self._bar
         if stage == "step":
-            bar.set_postfix_str(f"Krylov step {count}, residual {size:.1e}", refresh=False)
+            bar.set_postfix_str(f"step {count}, residual {size:.1e}", refresh=False)
             bar.update(0)
             return
         # A pass may count each row once for every tile of columns.

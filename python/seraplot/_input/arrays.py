@@ -42,21 +42,34 @@ def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
 def dense_matrix(X: Matrix) -> Array:
     """`X` as a 2-D array for the native module, copied only if its values cannot be read as they are."""
     is_foreign_tensor = is_instance(X, "torch", "Tensor") and stand_in_dtype(X) is not None
-    array = plain_tensor(X).cpu() if is_foreign_tensor else as_array(X)
+    array = plain_tensor(X).cpu() if is_foreign_tensor else _masked_as_nan(X)
     require_matrix(array.shape)
     stand_in = stand_in_dtype(array)
     return numbers(array) if stand_in is None else bfloat16_cells(array, stand_in)
 
 
+def _masked_as_nan(X: Matrix) -> Array:
+    array = _with_mask(X, "X")
+    values, mask = np.asarray(array), _mask(array)
+    if mask is None:
+        return values
+    # What lies under a mask need not be a number.
+    return np.where(mask, np.nan, values if values.dtype.kind == "O" else numbers(values))
+
+
 def as_array(values: Matrix, name: str = "X") -> Array:
     """`np.asarray`, except that it never reads through a mask, and refuses at once what is not an array."""
     array = _with_mask(values, name)
-    # Not only NumPy's masked arrays have one: so do astropy's.
-    mask = getattr(array, "mask", None)
-    if isinstance(mask, np.ndarray) and mask.dtype == bool and mask.any():
+    if (mask := _mask(array)) is not None:
         place = _place(np.unravel_index(mask.argmax(), mask.shape))
         raise ValueError(f"{name} has a masked value at {place}; drop or fill the masked values first")
     return np.asarray(array)
+
+
+def _mask(array: Array) -> Array | None:
+    """Its mask, if that hides a cell. Not only NumPy's masked arrays have one: so do astropy's."""
+    mask = getattr(array, "mask", None)
+    return mask if isinstance(mask, np.ndarray) and mask.dtype == bool and mask.any() else None
 
 
 def _with_mask(values: Matrix, name: str) -> Array:

@@ -14,6 +14,7 @@ mod cuda;
 mod explain;
 mod export;
 mod fit;
+mod gaps;
 mod incremental;
 mod input;
 mod model;
@@ -49,6 +50,8 @@ mod _native {
     use super::export::{fold_model, load_model, noise_variance_beyond, save_model};
     #[pymodule_export]
     use super::fit::{fit_pca, fit_truncated_svd, flip_signs, ridge, svd};
+    #[pymodule_export]
+    use super::gaps::{count_gaps, fit_incomplete, map_incomplete};
     #[pymodule_export]
     use super::incremental::Accumulator;
     #[pymodule_export]

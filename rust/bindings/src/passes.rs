@@ -9,8 +9,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySlice};
 use seraplot::{
-    Centre, Centring, Context, Dither, Fill, Gaps, InstructionSet, Moments, Noise, Operator, Order, Partial,
-    Pass, Precision, Reading, Request, RowWeights, Scatter, Weight,
+    Centre, Centring, Context, Dither, Fill, GapPass, GapSums, Gaps, InstructionSet, Moments, Noise,
+    Operator, Order, Partial, Pass, Precision, Reading, Request, RowWeights, Scatter, Weight,
 };
 
 use crate::arrays::owned;
@@ -53,6 +53,14 @@ pub fn write_request(py: Python, Request { pass, reading }: Request) -> PyResult
         Pass::Normal(q) => ("normal", Some(q)),
         Pass::Factor(q) => ("factor", q),
         Pass::Residual(axes) => ("residual", Some(axes)),
+        Pass::Gaps(GapPass { marker, sums }) => {
+            record.set_item("gap_marker", marker)?;
+            match sums {
+                GapSums::Census => ("census", None),
+                GapSums::Factors(loadings) => ("factors", Some(loadings)),
+                GapSums::Unrestricted(precision) => ("unrestricted", Some(precision)),
+            }
+        }
     };
     record.set_item("pass", name)?;
     record.set_item("single", reading.precision == Precision::Single)?;
@@ -94,6 +102,8 @@ fn read_weights(record: &Bound<PyAny>, first_row: usize, rows: usize) -> PyResul
 
 /// It leaves out the weights, which each block reads for itself.
 fn read_request(record: &Bound<PyAny>) -> PyResult<Request> {
+    let gaps =
+        |sums| PyResult::Ok(Pass::Gaps(GapPass { marker: record.get_item("gap_marker")?.extract()?, sums }));
     let pass = match &*record.get_item("pass")?.extract::<String>()? {
         "diagonal" => Pass::Moments(Order::Diagonal),
         "full" => Pass::Moments(Order::Full),
@@ -102,6 +112,9 @@ fn read_request(record: &Bound<PyAny>) -> PyResult<Request> {
         "normal" => Pass::Normal(array(record, "matrix")?),
         "factor" => Pass::Factor(optional(record, "matrix")?),
         "residual" => Pass::Residual(array(record, "matrix")?),
+        "census" => gaps(GapSums::Census)?,
+        "factors" => gaps(GapSums::Factors(array(record, "matrix")?))?,
+        "unrestricted" => gaps(GapSums::Unrestricted(array(record, "matrix")?))?,
         other => return Err(PyValueError::new_err(format!("unknown pass {other:?}"))),
     };
     let centring = match (record.contains("origin")?, flag(record, "implicit")?) {

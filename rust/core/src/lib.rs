@@ -33,7 +33,7 @@ pub use base::{
     Context, Element, Error, Event, InstructionSet, JobTime, Observer, Precision, Result, Timeline,
     ensure_room, zeros,
 };
-pub use cpu::PreparedSparse;
+pub use cpu::{IncompleteRows, PreparedSparse};
 pub use data::{Chunks, Clip, Dense, Indices, Sparse, Stack, Values};
 pub use kernel::simd::Real;
 pub use linalg::{Backend, Cpu, Eigen, Keep, load_lapack, stack_factors};
@@ -43,8 +43,8 @@ pub use linalg::{cholesky, invert_triangle};
 pub use model::*;
 pub use ndarray;
 pub use pass::{
-    Affine, Block, BlockSource, Centre, Centring, Contributions, Costs, Dither, Facts, Fill, Formula, Gaps,
-    Gram, Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic, Reading, Request, RowBlocks,
-    RowWeights, Scatter, Support, Transform, Weight,
+    Affine, Block, BlockSource, Centre, Centring, Conditional, Contributions, Costs, Dither, Facts, Fill,
+    Formula, GapPass, GapSums, Gaps, Gram, Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic,
+    Reading, Request, RowBlocks, RowWeights, Scatter, Support, Transform, Weight,
 };
 pub use solver::{Divisors, Options, Report, Solver, Weighting, flip_signs};

@@ -6,6 +6,7 @@ use super::combinations::combinations;
 use super::extent::extent;
 use super::factor::factor;
 use super::fold::Folded;
+use super::gaps::gap_sums;
 use super::gram::{AsInt16, Products, exact_gram, for_bytes, gram};
 use super::load::{Loader, Source};
 use super::measure::Measure;
@@ -20,7 +21,7 @@ use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 use crate::linalg::Cpu;
 use crate::pass::{
-    Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading, Scatter,
+    Affine, Centring, Costs, Facts, GapPass, Gram, Moments, Operator, Order, Quadratic, Reading, Scatter,
     provisional_origin, transform_in_either_float,
 };
 
@@ -225,6 +226,10 @@ impl Operator for Dense<'_> {
         factor(cx, &Loader::new(cx, Source::Dense(*self), reading)?, q)
     }
 
+    fn gap_sums(&self, cx: &Context, reading: &Reading, pass: &GapPass) -> Result<Array2<f64>> {
+        gap_sums(cx, Source::Dense(*self), reading, pass)
+    }
+
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
         let mut distances = zeros::<f64>(self.dim()[0], 1)?;
         self.measure_in(cx, &Quadratic::residual(reading.clone(), axes), distances.view_mut())?;
@@ -235,7 +240,12 @@ impl Operator for Dense<'_> {
 transform_in_either_float!(Dense<'_>);
 
 impl Dense<'_> {
-    fn apply_in<T: Real>(&self, cx: &Context, map: &Affine, mut out: ArrayViewMut2<T>) -> Result<()> {
+    pub(super) fn apply_in<T: Real>(
+        &self,
+        cx: &Context,
+        map: &Affine,
+        mut out: ArrayViewMut2<T>,
+    ) -> Result<()> {
         map.check(self.dim(), out.view(), map.weights.dim()[0])?;
         let finite = self.images(cx, map, out.view_mut())?;
         // With no components the output cannot show a NaN.
@@ -245,7 +255,12 @@ impl Dense<'_> {
         if finite { Ok(()) } else { Err(Error::overflow::<T>()) }
     }
 
-    fn measure_in<T: Real>(&self, cx: &Context, form: &Quadratic, out: ArrayViewMut2<T>) -> Result<()> {
+    pub(super) fn measure_in<T: Real>(
+        &self,
+        cx: &Context,
+        form: &Quadratic,
+        out: ArrayViewMut2<T>,
+    ) -> Result<()> {
         form.map.check(self.dim(), out.view(), 1)?;
         let finite = Measure::new(cx, Source::Dense(*self), form)?.all(cx, out)?;
         if finite {

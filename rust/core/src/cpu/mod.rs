@@ -7,6 +7,7 @@ mod dense;
 mod extent;
 mod factor;
 mod fold;
+mod gaps;
 mod gram;
 mod load;
 mod measure;
@@ -21,6 +22,7 @@ mod unpacked;
 
 use ndarray::{Array2, ArrayView2};
 
+pub use gaps::IncompleteRows;
 pub use sparse::PreparedSparse;
 #[cfg(feature = "cuda")]
 pub(crate) use sparse::less_pivot;

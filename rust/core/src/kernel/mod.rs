@@ -10,6 +10,8 @@ pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 pub mod prefetch;
+pub mod scatter;
 pub mod simd;
+pub mod systems;
 pub mod tile;
 pub mod transpose;

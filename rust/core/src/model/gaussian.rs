@@ -91,7 +91,7 @@ impl<'a> Model<'a> {
     }
 
     /// The noise variance, if the axes leave a direction for it.
-    fn noise(&self) -> Result<Option<f64>> {
+    pub(super) fn noise(&self) -> Result<Option<f64>> {
         let [k, p] = self.counted_shape();
         if k >= p {
             return Ok(None);

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, ArrayView2};
 
 use super::request::mismatch;
-use super::{Costs, Facts, Gram, Moments, Operator, Order, Partial, Pass, Reading, Request};
+use super::{Costs, Facts, GapPass, Gram, Moments, Operator, Order, Partial, Pass, Reading, Request};
 use crate::base::{Context, Result, require};
 use crate::data::Dense;
 use crate::linalg::{Cpu, copy};
@@ -155,6 +155,10 @@ impl<S: BlockSource> Operator for RowBlocks<S> {
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
         self.run(cx, Pass::Factor(q.map(|q| copy(q.view())).transpose()?), reading)?.into_matrix()
+    }
+
+    fn gap_sums(&self, cx: &Context, reading: &Reading, pass: &GapPass) -> Result<Array2<f64>> {
+        self.run(cx, Pass::Gaps(pass.clone()), reading)?.into_matrix()
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {

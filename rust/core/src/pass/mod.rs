@@ -2,6 +2,7 @@
 
 mod blocks;
 mod contributions;
+mod gap_sums;
 mod gaps;
 mod moments;
 mod noise;
@@ -13,6 +14,8 @@ mod weights;
 
 pub use blocks::{BlockSource, RowBlocks};
 pub use contributions::{Contributions, Formula};
+pub use gap_sums::{Conditional, GapPass, GapSums};
+pub(crate) use gap_sums::{FactorLayout, FactorSums, census};
 pub use gaps::{Fill, Gaps};
 pub use moments::{Moments, Order, Scatter};
 pub(crate) use moments::{provisional_origin, typical_rows};

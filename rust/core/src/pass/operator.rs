@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2, ArrayView2};
 
-use super::{Moments, Noise, Order, Reading};
-use crate::base::{Context, Element, Precision, Result};
+use super::{GapPass, Moments, Noise, Order, Reading};
+use crate::base::{Context, Element, Error, Precision, Result};
 use crate::data::Dense;
 use crate::linalg::Backend;
 
@@ -134,6 +134,11 @@ pub trait Operator {
 
     /// The sum of squares of `A - A axesᵀ axes`, for orthonormal rows `axes`. The reading is not transposed.
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64>;
+
+    /// Sums over rows that may have gaps. The reading is not transposed. Only data on the host has this pass.
+    fn gap_sums(&self, _: &Context, _: &Reading, _: &GapPass) -> Result<Array2<f64>> {
+        Err(Error::Invalid("missing='fit' and missing_values work on the CPU only; pass device='cpu'".into()))
+    }
 }
 
 /// A block of vectors on an operator's backend.

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::{Dither, Moments, Operator, Order, Reading, RowWeights};
+use super::{Dither, GapPass, Moments, Operator, Order, Reading, RowWeights};
 use crate::base::{Context, Error, Result, zeros};
 use crate::linalg::{Backend, stack_factors};
 
@@ -21,6 +21,8 @@ pub enum Pass {
     Factor(Option<Array2<f64>>),
     /// [`Operator::residual`], with the axes.
     Residual(Array2<f64>),
+    /// [`Operator::gap_sums`].
+    Gaps(GapPass),
 }
 
 /// What is asked of each block.
@@ -78,6 +80,7 @@ impl Request {
                     let q = q.as_ref().map(|q| backend.upload(cx, q.view())).transpose()?;
                     Partial::Factor(block.factor(cx, reading, q.as_ref())?)
                 }
+                Pass::Gaps(pass) => Partial::Sum(block.gap_sums(cx, reading, pass)?),
                 Pass::Residual(axes) => {
                     Partial::Sum(Array2::from_elem((1, 1), block.residual(cx, reading, axes.view())?))
                 }
@@ -102,7 +105,13 @@ impl Request {
                 runs.extend(more);
                 Partial::Rows(runs)
             }
-            (Partial::Sum(sum), Partial::Sum(more)) => Partial::Sum(sum + more),
+            (Partial::Sum(mut sum), Partial::Sum(more)) => {
+                match &self.pass {
+                    Pass::Gaps(pass) => pass.sums.merge(&mut sum, &more),
+                    _ => sum += &more,
+                }
+                Partial::Sum(sum)
+            }
             (Partial::Factor(r), Partial::Factor(more)) => {
                 Partial::Factor(stack_factors(cx, &[r.view(), more.view()])?)
             }

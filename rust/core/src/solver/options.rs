@@ -62,7 +62,7 @@ impl Default for Options {
 }
 
 impl Options {
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let tol = self.tol.unwrap_or(0.0);
         require!((0.0..1.0).contains(&tol), "tol={tol} must be at least 0 and below 1");
         Ok(())

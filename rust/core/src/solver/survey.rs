@@ -194,7 +194,7 @@ fn patterson_gain(moments: &Moments, scale: Option<&Array1<f64>>) -> Array1<f64>
     gain
 }
 
-fn require_genotypes([low, high]: &[Array1<f64>; 2], facts: &Facts) -> Result<()> {
+pub(crate) fn require_genotypes([low, high]: &[Array1<f64>; 2], facts: &Facts) -> Result<()> {
     /// A mean that fills a gap may have been rounded this far outside.
     const SLACK: f64 = 1e-9;
     for (j, value) in low.iter().enumerate().chain(high.iter().enumerate()) {

@@ -12,12 +12,13 @@ use super::products::{Product, values_of};
 use super::summary::Column;
 use crate::base::{Context, Element, Error, Precision, Result, buffer, chunks, ensure_room, zeros};
 use crate::cpu::factor::factor;
+use crate::cpu::gaps::gap_sums;
 use crate::cpu::load::{Loader, Source};
 use crate::data::{Dense, Sparse, with_lines};
 use crate::linalg::Cpu;
 use crate::pass::{
-    Centre, Centring, Costs, Facts, Gaps, Gram, Moments, Operator, Order, Quadratic, Reading, RowWeights,
-    Scatter, Support, Transform,
+    Centre, Centring, Costs, Facts, GapPass, Gaps, Gram, Moments, Operator, Order, Quadratic, Reading,
+    RowWeights, Scatter, Support, Transform,
 };
 
 /// A full column whose variance is below this share of its mean square is centred explicitly. A column
@@ -393,6 +394,10 @@ impl Operator for PreparedSparse<'_> {
             }
             None => factor(cx, &Loader::new(cx, Source::Sparse(&self.matrix), &self.of_stored(reading)?)?, q),
         }
+    }
+
+    fn gap_sums(&self, cx: &Context, reading: &Reading, pass: &GapPass) -> Result<Array2<f64>> {
+        gap_sums(cx, Source::Sparse(self.unshifted.as_ref().unwrap_or(&self.matrix)), reading, pass)
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
