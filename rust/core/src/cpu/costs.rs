@@ -1,6 +1,7 @@
 //! Nominal seconds that the host's work takes on two cores. `cargo bench -p seraplot` fits the constants.
 //! Those of the passes lie midway between the fits of Zen 4 and Zen 5, each relative to its thin products.
 
+use super::gram::for_bytes;
 use crate::base::{Context, Element};
 use crate::kernel::int16::Int16;
 use crate::kernel::tile::LINE;
@@ -26,6 +27,11 @@ pub fn gram([rows, order]: [usize; 2], size: usize) -> f64 {
     rows as f64 * (order * size) as f64 * (GRAM_PER_COLUMN * order as f64 + GRAM_LOAD)
 }
 
+/// Whether the Gram pass multiplies bytes as integers.
+pub fn has_exact_products(element: Element, reading: &Reading) -> bool {
+    element.size() == 1 && reading.only_shifts()
+}
+
 impl Costs {
     /// The costs of the host's passes over a dense matrix X of this shape and type.
     pub fn dense(
@@ -36,9 +42,8 @@ impl Costs {
         reading: &Reading,
     ) -> Self {
         let (cells, size) = (shape[0] as f64 * shape[1] as f64, reading.precision.size());
-        // Bytes go through the 16-bit products unrounded.
-        let speed_up =
-            if element.size() == 1 && !reading.transposed && reading.only_shifts() { 3.0 } else { 1.0 };
+        let is_exact = has_exact_products(element, reading);
+        let speed_up = if is_exact { 1.5 * for_bytes(cx.simd).packing().max(2) as f64 } else { 1.0 };
         Self {
             read: READ * cells * (element.size() + size) as f64 / 2.0,
             vector: NORMAL * cells * size as f64,
@@ -48,7 +53,8 @@ impl Costs {
                 reading.shape(shape),
                 element,
                 row_major != reading.transposed,
-            ),
+            )
+            .filter(|_| !is_exact),
             block: LINE / size,
             least_block: LINE / size,
             gram_limit: GRAM_LIMIT,

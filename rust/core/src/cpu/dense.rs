@@ -1,8 +1,9 @@
 //! A dense matrix in host memory as an operator.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, Zip};
 
 use super::combinations::combinations;
+use super::costs::has_exact_products;
 use super::extent::extent;
 use super::factor::factor;
 use super::fold::Folded;
@@ -46,6 +47,23 @@ fn quantizer(cx: &Context, reading: &Reading) -> Option<AsInt16> {
     Some(AsInt16 { first_row: reading.quantized?.first_row, int16: Int16::on(cx.simd)?, bytes: false })
 }
 
+/// Turns `X Xᵀ` into the Gram matrix of the centred rows: `Gᵢⱼ - tᵢ - tⱼ`, where `tᵢ` is the mean of row i less half
+/// the mean of all cells. The whole parts of t go first, and exactly, so no digits cancel.
+fn centre_whole_numbers(matrix: &mut Array2<f64>) {
+    let n = matrix.nrows() as i128;
+    let sums = matrix.sum_axis(Axis(1)).mapv(|sum| sum as i128);
+    let total = sums.sum();
+    let numerators = sums.mapv(|sum| 2 * n * sum - total);
+    let denominator = 2 * n * n;
+    let wholes = numerators.mapv(|numerator| (numerator / denominator) as f64);
+    let parts = numerators.mapv(|numerator| (numerator % denominator) as f64 / denominator as f64);
+    Zip::from(matrix.rows_mut()).and(&wholes).and(&parts).for_each(|row, own_whole, own_part| {
+        Zip::from(row).and(&wholes).and(&parts).for_each(|cell, whole, part| {
+            *cell = (*cell - (own_whole + whole)) - (own_part + part);
+        });
+    });
+}
+
 impl Dense<'_> {
     fn moments_about(
         &self,
@@ -55,7 +73,7 @@ impl Dense<'_> {
         origin: Array1<f64>,
     ) -> Result<Moments> {
         // The origin is one that the loader can hold, so that it adds no second term.
-        let exact = self.stored().size() == 1 && reading.only_shifts();
+        let exact = has_exact_products(self.stored(), reading);
         let origin = match (exact, reading.precision) {
             (true, _) => origin.mapv(f64::round),
             (false, Precision::Single) => origin.mapv(|point| f64::from(point as f32)),
@@ -93,6 +111,16 @@ impl Dense<'_> {
             (_, false) => in_precision!(cx, source, reading, a => exact_gram(cx, a)?),
         };
         Ok((products.sums.row(note::SUM).to_owned(), Scatter::Full(products.matrix)))
+    }
+
+    /// The Gram matrix of the rows of a matrix of bytes. That of the stored values is exact, and is centred afterwards.
+    fn gram_of_byte_rows(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
+        let stored = Loader::new(cx, Source::Dense(*self), &reading.centred(Centring::None))?;
+        let mut matrix = gram(cx, &stored, &*for_bytes(cx.simd))?.matrix;
+        if reading.centre().is_some() {
+            centre_whole_numbers(&mut matrix);
+        }
+        Ok(matrix)
     }
 
     fn quantized_products(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Products> {
@@ -185,6 +213,9 @@ impl Operator for Dense<'_> {
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        if reading.transposed && has_exact_products(self.stored(), reading) {
+            return self.gram_of_byte_rows(cx, reading).map(Gram::from);
+        }
         let Products { matrix, noise, .. } = match quantizer(cx, reading) {
             Some(multiplier) => self.quantized_products(cx, reading, &multiplier)?,
             None => in_precision!(cx, Source::Dense(*self), reading, a => exact_gram(cx, a)?),

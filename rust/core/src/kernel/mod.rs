@@ -3,7 +3,7 @@
 pub mod dots;
 pub mod gemm;
 pub mod int16;
-#[cfg(target_arch = "aarch64")]
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 pub mod int8;
 pub mod jacobi;
 pub mod lanes;

@@ -120,7 +120,8 @@ pub trait Operator {
     /// The same over the cells that a reading looks at, with its gaps filled. They are neither centred nor scaled.
     fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]>;
 
-    /// `AᵀA`. Only asked for with a transposed reading: otherwise it follows from the moments.
+    /// `AᵀA`. Only asked for with a transposed reading, whose centre is the mean if it has one. Otherwise it follows
+    /// from the moments.
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram>;
 
     /// `A Q`. Only asked for with a transposed reading, and by [`svd`](crate::svd) and [`ridge`](crate::ridge).

@@ -32,6 +32,8 @@ use crate::pass::Noise;
 const HEIGHT: usize = int16::MAX_ROWS;
 /// Rows that are summed in the working precision before the sum moves to float64.
 pub const ROUNDED_RUN: usize = 2048;
+/// The same for differences of bytes, whose column sums are then still exact. Their products move sooner if they must.
+const EXACT_RUN: usize = 8 * ROUNDED_RUN;
 /// Bytes of each column that a stripe needs to repay its merge.
 const STRIPE_BYTES: usize = 16 << 10;
 /// The most columns for which many stripes can each have a result, of 1 MB.
@@ -62,7 +64,7 @@ pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>
     let [n, p] = a.shape;
     // A narrow tile stays in the first-level cache at half the height.
     let height = if (LINE + 1..=4 * LINE).contains(&(p * size_of::<T>())) { HEIGHT / 2 } else { HEIGHT };
-    let run = if multiplier.is_exact() { HEIGHT } else { ROUNDED_RUN };
+    let run = if multiplier.is_exact() { EXACT_RUN } else { ROUNDED_RUN };
     let pass = Pass { cx, a, multiplier, height, run };
     let flops = n as f64 * (p + 16).pow(2) as f64;
     let stripes = Stripes::new(n, height, flops, 8 * p * p).at_most(match p {
@@ -102,6 +104,19 @@ struct Pass<'a, T> {
     run: usize,
 }
 
+/// A bound on the float32 sums of products of whole numbers, which are exact up to 2²⁴.
+#[derive(Clone, Copy, Default)]
+struct Reach(f64);
+
+impl Reach {
+    /// Counts in the products of a tile, and says whether the sums must first move to float64.
+    fn needs_room(&mut self, more: f64) -> bool {
+        let is_full = self.0 + more > f64::from(1 << f32::MANTISSA_DIGITS);
+        self.0 = if is_full { more } else { self.0 + more };
+        is_full
+    }
+}
+
 /// What a thread needs to take stripes alone.
 struct Scratch<T> {
     operand: Operand<T>,
@@ -136,12 +151,16 @@ impl<T: Real> Pass<'_, T> {
         let Scratch { operand, spare, products } = scratch;
         let p = a.shape[1];
         for run in chunks(stripe, run) {
+            let mut reach = Reach::default();
             for rows in chunks(run.clone(), height) {
                 let ahead =
                     &mut a.ahead(rows.end..rows.end + height, 0..p, height * p * (p / 2 + BLOCK_ROWS));
                 self.load(rows, 0..p, operand, spare)?;
                 if multiplier.quantizes() {
                     totals.columns.noise.add_tile(&operand.notes);
+                }
+                if reach.needs_room(operand.reach) {
+                    drain_block(cx.simd, products, totals.matrix.view_mut(), true);
                 }
                 multiplier.multiply(cx.simd, products.view_mut(), Update::AddLower, operand, operand, ahead);
             }

@@ -5,7 +5,7 @@ use ndarray::ArrayViewMut2;
 use crate::base::{InstructionSet, Result};
 use crate::cpu::sums::sum_columns;
 use crate::kernel::gemm::{Update, gemm};
-#[cfg(target_arch = "aarch64")]
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 use crate::kernel::int8::{self, Int8, Packed};
 use crate::kernel::int16::{self, Int16, Quantized, note};
 use crate::kernel::prefetch::Prefetch;
@@ -14,6 +14,8 @@ use crate::kernel::tile::Tile;
 
 /// A tile of some columns of A, and their [`note`]s.
 pub struct Operand<T> {
+    /// For differences of bytes, a bound on the product of any two columns. Otherwise 0.
+    pub reach: f64,
     pub tile: Tile<T>,
     pub notes: Tile<T>,
     /// The roots of the weights of its rows, which the sums in the notes are taken with.
@@ -22,7 +24,7 @@ pub struct Operand<T> {
 
 impl<T: Real> Operand<T> {
     pub fn new(columns: usize) -> Result<Self> {
-        Ok(Self { tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)?, roots: None })
+        Ok(Self { reach: 0.0, tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)?, roots: None })
     }
 }
 
@@ -54,7 +56,7 @@ pub trait Multiplier<T>: Sync {
 
 /// The fastest exact products of differences of bytes that this CPU has.
 pub fn for_bytes(set: InstructionSet) -> Box<dyn Multiplier<f32>> {
-    #[cfg(target_arch = "aarch64")]
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
     if let Some(int8) = Int8::on(set) {
         return Box::new(int8);
     }
@@ -83,6 +85,9 @@ impl<T: Real> Multiplier<T> for AsFloats {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, _: [usize; 2]) {
+        if self.bytes {
+            operand.reach = operand.tile.dim()[0] as f64 * f64::from(u8::MAX).powi(2);
+        }
         sum_columns(set, &operand.tile, operand.roots.as_deref(), &mut operand.notes);
     }
 
@@ -121,7 +126,7 @@ impl Multiplier<f32> for AsInt16 {
     }
 
     fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
-        let Operand { tile, notes, roots } = operand;
+        let Operand { tile, notes, roots, .. } = operand;
         let corner = [self.first_row + row, column];
         match roots {
             Some(roots) => int16::quantize(
@@ -140,6 +145,9 @@ impl Multiplier<f32> for AsInt16 {
                 #[inline(always)]
                 |_| 1.0,
             ),
+        }
+        if self.bytes {
+            operand.reach = operand.notes.row(note::SQUARES).iter().copied().fold(0.0, f32::max).into();
         }
     }
 
@@ -167,7 +175,7 @@ impl Multiplier<f32> for AsInt16 {
     }
 }
 
-#[cfg(target_arch = "aarch64")]
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 impl Multiplier<f32> for Int8 {
     fn is_exact(&self) -> bool {
         true
@@ -181,8 +189,8 @@ impl Multiplier<f32> for Int8 {
         false
     }
 
-    fn prepare(&self, _: InstructionSet, operand: &mut Operand<f32>, _: [usize; 2]) {
-        int8::pack(&mut operand.tile, &mut operand.notes);
+    fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, _: [usize; 2]) {
+        operand.reach = int8::pack(set, &mut operand.tile, &mut operand.notes).into();
     }
 
     fn multiply(

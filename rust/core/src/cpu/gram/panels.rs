@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::multiplier::Operand;
-use super::{ColumnTotals, Pass, Totals, drain_block};
+use super::{ColumnTotals, Pass, Reach, Totals, drain_block};
 use crate::base::{Block, Result, blocks_of, chunks};
 use crate::kernel::gemm::Update;
 use crate::kernel::int16::note;
@@ -37,14 +37,19 @@ pub struct Panels<'a, T> {
     /// The panel: for each tile of rows, an operand for each block of columns.
     operands: Vec<Operand<T>>,
     /// For each block of the result, its sum over the current run.
-    products: Vec<Tile<T>>,
+    products: Vec<RunSum<T>>,
     /// The notes of all columns, as a thread that is alone has them.
     notes: Tile<T>,
 }
 
+struct RunSum<T> {
+    cells: Tile<T>,
+    reach: Reach,
+}
+
 enum Task<'a, T> {
     Columns { notes: &'a mut Tile<T>, totals: &'a mut ColumnTotals },
-    Products { products: &'a mut Tile<T>, block: Block<'a, f64> },
+    Products { products: &'a mut RunSum<T>, block: Block<'a, f64> },
 }
 
 impl<'a, T: Real> Panels<'a, T> {
@@ -54,7 +59,9 @@ impl<'a, T: Real> Panels<'a, T> {
         let side = p.div_ceil((8 * threads).isqrt()).next_multiple_of(BLOCK_STEP);
         let side = side.min(MAX_BLOCK_BYTES / size_of::<T>());
         let across = p.div_ceil(side);
-        let bytes = PANEL_BYTES.max(threads * PANEL_BYTES_PER_THREAD);
+        // Each panel visits all the sums, and the quicker its products, the more rows it takes to repay that.
+        let bytes =
+            PANEL_BYTES.max(threads * PANEL_BYTES_PER_THREAD).max(p * p * pass.multiplier.packing() / 2);
         let tiles = bytes.div_ceil(pass.height * p * size_of::<T>()).min(n.div_ceil(pass.height).max(1));
         let operands = (0..tiles).flat_map(|_| chunks(0..p, side)).map(|columns| Operand::new(columns.len()));
         Ok(Self {
@@ -63,7 +70,9 @@ impl<'a, T: Real> Panels<'a, T> {
             side,
             across,
             operands: operands.collect::<Result<_>>()?,
-            products: (0..across * (across + 1) / 2).map(|_| Tile::empty()).collect(),
+            products: (0..across * (across + 1) / 2)
+                .map(|_| RunSum { cells: Tile::empty(), reach: Reach::default() })
+                .collect(),
             notes: Tile::zeros(note::COUNT, p)?,
         })
     }
@@ -145,7 +154,8 @@ impl<T: Real> Panel<'_, T> {
         }
     }
 
-    fn add_products(&self, products: &mut Tile<T>, mut block: Block<f64>) -> Result<()> {
+    fn add_products(&self, sum: &mut RunSum<T>, mut block: Block<f64>) -> Result<()> {
+        let RunSum { cells: products, reach } = sum;
         let Pass { cx, multiplier, height, .. } = *self.pass;
         if self.rows.start == self.stripe.start {
             products.reshape(block.rows.len(), block.columns.len())?;
@@ -160,6 +170,9 @@ impl<T: Real> Panel<'_, T> {
             let ahead = &mut tiles.peek().map_or_else(Prefetch::none, |(_, next)| {
                 next[left].tile.prefetch(height / multiplier.packing(), height * block.cells.len() / 2)
             });
+            if reach.needs_room(operands[left].reach.max(operands[right].reach)) {
+                drain_block(cx.simd, products, block.cells.view_mut(), left == right);
+            }
             multiplier.multiply(
                 cx.simd,
                 products.view_mut(),
@@ -170,6 +183,7 @@ impl<T: Real> Panel<'_, T> {
             );
             if self.ends_a_run(&rows) {
                 drain_block(cx.simd, products, block.cells.view_mut(), left == right);
+                *reach = Reach::default();
             }
         }
         Ok(())
