@@ -53,7 +53,7 @@ class Decomposition(Estimator, Routing, ABC):
 
     @abstractmethod
     def _solve(self, weights: Weights, data: Data, call: Call) -> dict[str, Any]:
-        """The fitted attributes."""
+        """The fitted attributes, and the rows' `_scores` if the fit has them at no cost."""
 
     @abstractmethod
     def _model(self, fitted: dict[str, Any]) -> Model:
@@ -78,6 +78,9 @@ class Decomposition(Estimator, Routing, ABC):
         """`fit(X).transform(X)`: the scores, of shape (n, k)."""
         data = open_data(X, self.device)
         fitted = self._fit(data, self._weights(X, sample_weight, feature_weight))
+        # Other kinds of data have scores of their own kind: lazy, or on a device.
+        if "_scores" in fitted and type(data) is Data:
+            return self._as_output(fitted["_scores"], X)
         return self._as_output(self._map_rows(_native.project, data, fitted, False), X)
 
     def transform(self, X: Matrix) -> Any:
@@ -213,7 +216,7 @@ class Decomposition(Estimator, Routing, ABC):
     def _fit(self, data: Data, weights: Weights) -> dict[str, Any]:
         fitted = self._run(partial(self._solve, weights), data)
         fitted |= _columns.record(data)
-        self._store(fitted)
+        self._store({name: value for name, value in fitted.items() if name != "_scores"})
         return fitted
 
     def _store(self, fitted: dict[str, Any]) -> None:

@@ -91,17 +91,18 @@ pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bo
 struct FitPca {
     params: PcaParams,
     weighting: Weighting,
+    whiten: bool,
 }
 
 impl Job for FitPca {
-    type Output = Pca;
+    type Output = (Pca, Option<Array2<f64>>);
 
     fn least_columns(&self, shape: [usize; 2]) -> usize {
         self.params.rank.at_most(shape)
     }
 
-    fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Pca> {
-        Pca::fit_weighted(cx, op, &self.params, &self.weighting)
+    fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Self::Output> {
+        Pca::fit_with_scores(cx, op, &self.params, &self.weighting, self.whiten)
     }
 }
 
@@ -115,8 +116,7 @@ pub fn fit_pca<'py>(
     settings: Settings,
     call: Call,
 ) -> PyResult<Bound<'py, PyDict>> {
-    // Only `project` uses it, but an error there would come after the whole fit.
-    flag("whiten", whiten)?;
+    let whiten = flag("whiten", whiten)?;
     let Scale { standardize, divisors } = weights::scale(scale)?;
     let weighting = weights.weighting(x.input()?.shape()[0], divisors)?;
     let py = n_components.py();
@@ -135,9 +135,12 @@ pub fn fit_pca<'py>(
     } else {
         params.rank = rank(n_components)?;
     }
-    let (pca, precision) = run(py, &x, &call, FitPca { params, weighting })?;
+    let ((pca, scores), precision) = run(py, &x, &call, FitPca { params, weighting, whiten })?;
     let fitted = pca_attributes(py, pca, precision)?;
     fitted.set_item(intern!(py, "_rank_curve"), evidence)?;
+    if let Some(scores) = scores {
+        fitted.set_item(intern!(py, "_scores"), export(py, scores, precision)?)?;
+    }
     Ok(fitted)
 }
 

@@ -113,6 +113,8 @@ impl<'a> Dense<'a> {
     /// This many evenly spaced rows, if that leaves out most.
     pub(crate) fn thinned(self, count: usize) -> Option<Self> {
         let step = self.shape[0].checked_div(count).filter(|&step| step > 2)?;
+        // An even step would keep hitting the same place in sequences whose length is a power of two.
+        let step = (step - 1) | 1;
         Some(Self {
             shape: [count, self.shape[1]],
             strides: [self.strides[0] * step as isize, self.strides[1]],

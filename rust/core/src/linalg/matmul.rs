@@ -32,6 +32,13 @@ fn is_by_columns(block: &ArrayView2<f64>) -> bool {
     block.t().is_standard_layout()
 }
 
+/// For each band of rows, the number of columns up to the last that is not zero.
+fn reaches(weights: ArrayView2<f64>, band: usize) -> Vec<usize> {
+    let used =
+        |band: ArrayView2<f64>| band.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0));
+    weights.axis_chunks_iter(Axis(0), band).map(|band| used(band).map_or(0, |last| last + 1)).collect()
+}
+
 /// [`combine`] with the result and the weights transposed, so that vectors run along the columns.
 fn combine_by_columns(
     cx: &Context,
@@ -44,10 +51,7 @@ fn combine_by_columns(
     let ((width, len), count) = (out.dim(), weights.ncols());
     let weights = pack::<f64>(cx, weights)?;
     let weights = weights.view();
-    let used =
-        |band: ArrayView2<f64>| band.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0));
-    let reaches: Vec<_> =
-        weights.axis_chunks_iter(Axis(0), BAND).map(|band| used(band).map_or(0, |last| last + 1)).collect();
+    let reaches = reaches(weights, BAND);
     let strip = height(count);
     let tasks = chunks(0..len, strip).zip(out.axis_chunks_iter_mut(Axis(1), strip));
     let threads = cx.threads_for(4.0 * len as f64 * (count * width.max(4)) as f64);
@@ -188,6 +192,9 @@ pub fn combine(
         let out = base.map_or_else(|| cx.zeros(width, len), |base| Ok(base.reversed_axes()))?;
         return combine_by_columns(cx, out, blocks, weights.t()).map(Array2::reversed_axes);
     }
+    /// Results that are made together. Triangular weights spare them the vectors that come later.
+    const BAND: usize = 96;
+    let bands = Vec::from_iter(chunks(0..width, BAND).zip(reaches(weights.t(), BAND)));
     let weights = pack(cx, weights)?;
     let mut out = match base {
         Some(base) if !base.is_standard_layout() => converted(cx, base.view())?,
@@ -200,10 +207,13 @@ pub fn combine(
         {
             let mut first = 0;
             for (index, block) in blocks.iter().enumerate() {
-                let weights = weights.block(first..first + block.ncols(), 0..width);
                 let ahead = &mut ahead(blocks, index, &rows, width);
-                let block = block.slice(s![rows.clone(), ..]);
-                gemm(cx.simd, out.view_mut(), Update::Add, block, weights, ahead);
+                for (band, reach) in &bands {
+                    let depth = reach.saturating_sub(first).min(block.ncols());
+                    let weights = weights.block(first..first + depth, band.clone());
+                    let block = block.slice(s![rows.clone(), ..depth]);
+                    gemm(cx.simd, out.slice_mut(s![.., band.clone()]), Update::Add, block, weights, ahead);
+                }
                 first += block.ncols();
             }
             cx.report(Event::Busy)?;

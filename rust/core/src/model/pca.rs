@@ -4,6 +4,7 @@ use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result, require};
+use crate::linalg::copy;
 use crate::pass::{Facts, Operator};
 use crate::solver::{Decomposition, Goal, Options, Report, Weighting, decompose};
 
@@ -66,6 +67,17 @@ impl Pca {
         params: &PcaParams,
         weighting: &Weighting,
     ) -> Result<Self> {
+        Self::fit_with_scores(cx, op, params, weighting, false).map(|(pca, _)| pca)
+    }
+
+    /// Also gives the scores of those rows, if the fit has them at no cost, as that of wide data often does.
+    pub fn fit_with_scores(
+        cx: &Context,
+        op: &impl Operator,
+        params: &PcaParams,
+        weighting: &Weighting,
+        whiten: bool,
+    ) -> Result<(Self, Option<Array2<f64>>)> {
         require!(
             !(params.scale && weighting.divisors.is_some()),
             "columns are divided by their standard deviations or by other divisors, not by both"
@@ -88,6 +100,15 @@ impl Pca {
         // Axes beyond the rows and columns that count are null.
         let k =
             params.rank.resolve(ratios.slice(s![..ratios.len().min(n).min(p)]), samples, element.precision());
+        let gain = |singular: f64| match whiten {
+            true if singular > 0.0 => degrees.sqrt() / singular,
+            true => 0.0,
+            false => survey.unit,
+        };
+        let scaled = |scores: Array2<f64>| -> Result<_> {
+            Ok(copy(scores.slice(s![.., ..k]))? * spectrum.singular.slice(s![..k]).mapv(gain))
+        };
+        let scores = spectrum.scores.map(scaled).transpose()?;
         let axes = spectrum.axes.slice_move(s![..k, ..]);
         let rest = discarded + values.slice(s![k..]).sum();
         let singular = spectrum.singular.slice_move(s![..k]);
@@ -95,7 +116,7 @@ impl Pca {
             Ok(spread(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
         let deviation = |squares: f64| (squares.max(0.0) / degrees).sqrt() * survey.unit;
-        Ok(Self {
+        let pca = Self {
             explained_variance: (&singular * survey.unit / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
             singular_values: singular * survey.singular_unit(),
@@ -114,6 +135,7 @@ impl Pca {
             samples,
             degrees_of_freedom: degrees / survey.moments.weight.one,
             report,
-        })
+        };
+        Ok((pca, scores))
     }
 }

@@ -1,6 +1,6 @@
 //! Both sides of the SVD, and ridge regression from it.
 
-use ndarray::{Array1, Array2, ArrayView1, Axis, s};
+use ndarray::{Array1, Array2, ArrayView1, Axis, Zip, s};
 
 use super::{Rank, spread, whole_shape};
 use crate::base::{Context, Result, require, zeros};
@@ -44,10 +44,14 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
         false => Array1::from_elem(spectrum.singular.len(), spectrum.singular[0]),
     };
     let limits = roundings * (SLACK * op.facts().element.precision().epsilon().max(1e-15));
-    let is_off = |&((i, j), cell): &((usize, usize), &f64)| {
-        (cell - if i == j { spectrum.singular[i] } else { 0.0 }).abs() > limits[j]
+    // R is upper triangular.
+    let is_off = |&i: &usize| {
+        (r[[i, i]] - spectrum.singular[i]).abs() > limits[i]
+            || Zip::from(r.slice(s![i, i + 1..]))
+                .and(limits.slice(s![i + 1..]))
+                .any(|cell, &limit| cell.abs() > limit)
     };
-    if let Some(((first, _), _)) = r.indexed_iter().find(is_off) {
+    if let Some(first) = (0..r.nrows()).find(is_off) {
         // The Gram matrix loses most in the small values. Turning both sides within the span of those that
         // are off makes the product exact.
         let turn = linalg::svd(cx, copy(r.slice(s![first.., first..]))?, is_graded)?;

@@ -126,6 +126,42 @@ pub fn projection_rounding(widest: f64, dimension: usize) -> f64 {
     2.0 * WIGNER * (dimension as f64).sqrt() * f64::EPSILON * widest
 }
 
+/// Derived: how far an eigenvalue can lie above its Ritz value θ, given `ρ = ‖R H^-½‖` for the residuals R and a
+/// bound c on the matrix outside the span. By the Schur complement it is an eigenvalue of
+/// `H + Rᵀ (λ - C)⁻¹ R ⪯ (1 + ρ² / (θ - c)) H`.
+pub fn ritz_error(value: f64, coupling: f64, outside: f64) -> f64 {
+    value * coupling * coupling / (value - outside)
+}
+
+/// The rounding of `Aᵀ (A V)` in float32, for nearly exact eigenvectors V.
+pub struct ProductError {
+    /// In each Ritz value, as a share of it.
+    pub relative: f64,
+    /// In the ρ of [`ritz_error`].
+    pub coupling: f64,
+}
+
+impl ProductError {
+    /// From `d²`, and from the eigenvalues and their vectors.
+    pub fn new(squares: ArrayView1<f64>, values: ArrayView1<f64>, vectors: ArrayView2<f64>) -> Self {
+        /// Fitted: `A v` errs by up to this many `eps Σ |vⱼ| dⱼ`, which no partial sum exceeds. Near copies of a
+        /// column, which round alike, are covered by that sum too.
+        const SUM_OF_TERMS: f64 = 4.0;
+        let epsilon = Precision::Single.epsilon();
+        let norms = squares.abs().sqrt();
+        let largest = values[0].sqrt();
+        let along = |(vector, value): (ArrayView1<f64>, &f64)| {
+            let terms = (&vector * &norms).abs();
+            // Rounding v itself leaks up to `eps s₁` into its image.
+            (ENTRY_ROUNDINGS * terms.dot(&terms).sqrt() + SUM_OF_TERMS * terms.sum() + 2.0 * largest)
+                / value.sqrt()
+        };
+        let relative = epsilon * vectors.columns().into_iter().zip(values).map(along).fold(0.0, f64::max);
+        let entries = WIGNER * ENTRY_ROUNDINGS * epsilon * squares.sum().sqrt();
+        Self { relative, coupling: entries + relative * values[values.len() - 1].sqrt() }
+    }
+}
+
 /// How far rounding and quantization can move the eigenvalues of a Gram matrix.
 ///
 /// Its entries err in proportion to `dᵢ dⱼ`, so this is far below the textbook `eps λ₁` when no one column dominates.

@@ -51,7 +51,7 @@ pub(crate) fn decompose<B: Backend>(
                 let report = log.into_report(solver, error);
                 let is_graded = plan.is_graded || report.steps.contains(&Step::Graded.name(&plan));
                 survey.reading.precision = precision;
-                return Ok(Decomposition { survey, spectrum, discarded, is_graded, report });
+                return Ok(Decomposition { survey, spectrum: *spectrum, discarded, is_graded, report });
             }
         }
     }
@@ -128,9 +128,13 @@ fn solve<B: Backend>(problem: &mut Problem<B>) -> Result<Solution> {
                 slot.insert(Covariance::form(problem, arithmetic)?).solve(problem)?
             }
             (Step::Correction, Some(covariance)) => covariance.correct(problem)?,
+            (Step::Measurement, Some(covariance)) => {
+                let &(_, verdict) = history.last().expect("it follows a verdict");
+                covariance.measure(problem, verdict)?
+            }
             (Step::Graded, Some(covariance)) => covariance.solve_graded(problem)?,
             (Step::Refinement, Some(covariance)) => Ok(covariance.refine(problem)?),
-            (Step::Correction | Step::Graded | Step::Refinement, None) => {
+            (Step::Correction | Step::Measurement | Step::Graded | Step::Refinement, None) => {
                 unreachable!("they follow a Gram matrix")
             }
             (Step::Krylov(products), _) => {

@@ -1,17 +1,17 @@
 //! From a solver's eigenpairs to the result: tiny eigenvalues confirmed, axes on the feature side, null directions
 //! last, and what the axes leave measured.
 
-use ndarray::{Array1, ArrayView1, Zip, s};
+use ndarray::{Array1, ArrayView1, Axis, Zip, s};
 
 use super::bounds::{self, TINY};
 use super::problem::{Problem, Solution};
 use super::{Solver, Spectrum, Want, other_side};
 use crate::base::Result;
-use crate::linalg::{Backend, Eigen, Keep, Random, copy, orthonormalize};
+use crate::linalg::{Backend, Eigen, Keep, Random, copy, matmul, orthonormalize};
 
 pub enum Finished {
     /// See [`Decomposition`](super::Decomposition) and [`Report`](super::Report).
-    Done { spectrum: Spectrum, discarded: f64, error: f64 },
+    Done { spectrum: Box<Spectrum>, discarded: f64, error: f64 },
     /// Null directions have taken the place of real ones, so this many eigenpairs must be found.
     Needs(usize),
 }
@@ -24,16 +24,26 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
     let singular = values.mapv(|value| value.max(0.0).sqrt());
     let by_columns = !plan.transposed && solver != Solver::Randomized;
     let null_level = survey.null.certain_level(singular.first().copied().unwrap_or(0.0), by_columns);
+    let mut scores = None;
     if plan.transposed {
         problem.log.step("axes");
         let mut reading = problem.reading.clone();
         reading.precision = precision;
         let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
-        vectors = other_side(cx, problem.pass(), &reading, vectors.view(), &real)?.0;
+        let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real)?;
+        if spans_scores(problem, &values, &errors) {
+            // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
+            let product = matmul(cx, vectors.view(), factor.t())?;
+            let means = product.sum_axis(Axis(0)) / n as f64;
+            scores = Some(product - means);
+        }
+        vectors = axes;
     }
     let found = singular.len();
     let least = singular.last().copied().unwrap_or(0.0);
-    let mut spectrum = Spectrum::new(cx, singular, vectors.reversed_axes(), None, survey, by_columns)?;
+    let mut spectrum =
+        Spectrum::new(cx, singular, vectors.reversed_axes(), scores.as_mut(), survey, by_columns)?;
+    spectrum.scores = scores;
     let error = relative_error(problem, &values, &errors, &spectrum, solver);
 
     let wanted = match survey.goal.want {
@@ -66,12 +76,24 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
     if let Keep::Count(count) = survey.keep(survey.goal.want) {
         let surplus = spectrum.singular.slice(s![count.min(found)..]).pow2().sum();
         return Ok(Finished::Done {
-            spectrum: spectrum.truncated(count),
+            spectrum: spectrum.truncated(count).into(),
             discarded: discarded + surplus,
             error,
         });
     }
-    Ok(Finished::Done { spectrum, discarded, error })
+    Ok(Finished::Done { spectrum: spectrum.into(), discarded, error })
+}
+
+/// Whether the eigenvectors U of wide, centred data span its scores to rounding: they are all there are, or their
+/// residuals are that small.
+fn spans_scores<B: Backend>(problem: &Problem<B>, values: &Array1<f64>, errors: &Array1<f64>) -> bool {
+    const ROUNDING: f64 = 1e-11;
+    let n = problem.plan.dimension;
+    let is_whole = values.len() == n && problem.most_rank() + 1 == n;
+    let is_exact = || errors.iter().zip(values).all(|(&error, value)| error < ROUNDING * value);
+    // Weights and filled gaps make the rows of A differ from those that are projected.
+    let has_plain_rows = problem.reading.weights.is_none() && problem.reading.gaps.is_none();
+    problem.survey.goal.centre && has_plain_rows && !values.is_empty() && (is_whole || is_exact())
 }
 
 /// Finds tiny eigenvalues again, by Rayleigh-Ritz on all the vectors. What rounding leaves of a large direction in

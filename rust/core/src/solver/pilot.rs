@@ -14,6 +14,9 @@ const STEEP: f64 = 0.02;
 /// Heavy tails can make a sample understate an eigenvalue this many times. That is allowed for where a needless
 /// float64 pass would double the work.
 const UNDERSTATED: f64 = 20.0;
+/// A measurement reaches eigenvalues down to this share, if those that are left out add up to the second.
+const MEASURABLE: f64 = 5e-5;
+const MEASURABLE_REST: f64 = 2.5e-3;
 /// The rows of the sample.
 const LEAST_ROWS: usize = 24;
 const MOST_ROWS: usize = 128;
@@ -58,7 +61,11 @@ pub fn looks_steep<B: Backend>(
     };
     let is_expensive =
         2 * plan.rank < plan.dimension && !plan.corrects_int16 && plan.gram() > plan.leading_pairs();
-    let is_steep = value * if is_expensive { UNDERSTATED } else { 1.0 } < STEEP * widest;
+    let is_measurable = plan.measures
+        && plan.measurement() < plan.gram()
+        && value >= MEASURABLE * widest
+        && values.iter().skip(seen).sum::<f64>() >= MEASURABLE_REST * widest;
+    let is_steep = !is_measurable && value * if is_expensive { UNDERSTATED } else { 1.0 } < STEEP * widest;
     if is_steep {
         log.step("sample");
     }

@@ -1,6 +1,8 @@
 //! What each step would cost, in nominal seconds on one fixed reference machine, and which steps the data allows.
 //! Nothing here depends on the threads of a call, so neither does the route.
 
+use ndarray::Array1;
+
 use super::bounds::gram_range;
 use super::lanczos::Budget;
 use super::problem::Data;
@@ -52,10 +54,14 @@ pub struct Plan {
     pub gram_tol: f64,
     /// Whether an int16 Gram matrix would need a correction: it is only good enough for float32.
     pub corrects_int16: bool,
-    /// Whether that pass cannot double as the survey: its means are float32, and it must know the scale.
+    /// Whether the error of an int16 or float32 Gram matrix may be measured, where its bound fails.
+    pub measures: bool,
+    /// Whether the int16 pass cannot double as the survey: its means are float32, and it must know the scale.
     pub int16_follows_survey: bool,
     /// Whether some columns are so much larger than others that only errors relative to each column will do.
     pub is_graded: bool,
+    /// Whether a few columns dwarf the others, yet leave them enough of the variance to be measured.
+    has_loud_columns: bool,
     /// Whether Krylov may try to subtract the mean after its products.
     pub centres_implicitly: bool,
     /// Whether it may try float32 products, though the other passes are float64.
@@ -89,6 +95,11 @@ impl Plan {
         };
         let tol = options.tol.unwrap_or(model.promise());
         let corrects_int16 = model == Precision::Double;
+        // A correction or a measurement stops at the promise, and needs to know how many vectors to follow.
+        let follows_vectors = tol >= model.promise() && matches!(goal.want, Want::Count(1..));
+        // Only the Gram matrix of tall data can be scaled after its pass.
+        let is_scaled = reading.transposed && goal.standardize;
+        let scaled = is_scaled.then(|| Reading { scale: Some(Array1::ones(rows)), ..reading.clone() });
         let plan = Self {
             solver: options.solver,
             transposed: reading.transposed,
@@ -100,21 +111,24 @@ impl Plan {
             tol,
             gram_tol: 10.0 * model.epsilon().max(1e-13),
             corrects_int16,
+            // Truncated sums err to one side, which the bound on a measurement does not allow for.
+            measures: reading.precision == Precision::Single
+                && follows_vectors
+                && op.facts().truncation == 0.0,
             int16_follows_survey: !reading.transposed && (corrects_int16 || goal.standardize),
             is_graded: false,
+            has_loud_columns: false,
             centres_implicitly: false,
             narrows_products: false,
             surveyed: None,
-            costs: op.costs(cx, reading),
+            costs: op.costs(cx, scaled.as_ref().unwrap_or(reading)),
             slow_rank,
             flatness: 1.0,
             flop_rate: op.backend().flop_rate(),
             eigh_leading: op.backend().eigh_cost(dimension, rank),
             eigh_all: op.backend().eigh_cost(dimension, dimension),
         };
-        // A correction stops at Krylov's tolerance, and needs to know how many vectors to follow.
-        let correctable =
-            options.solver == Solver::Auto && tol >= plan.promise && matches!(goal.want, Want::Count(1..));
+        let correctable = options.solver == Solver::Auto && follows_vectors;
         if corrects_int16 && !correctable { plan.without_int16() } else { plan }
     }
 
@@ -138,7 +152,9 @@ impl Plan {
             Self::new(cx, op, &reading, Goal { want, ..survey.goal }, options).without_int16()
         };
         plan.surveyed = survey.arithmetic.filter(|_| !plan.transposed);
-        if plan.prefers_int16() && !plan.int16_suits(survey) {
+        let has_float_gram = matches!(plan.surveyed, Some(Arithmetic::Float(_)));
+        plan.has_loud_columns = plan.measures && !plan.transposed && !has_float_gram && are_loud(survey);
+        if !plan.has_loud_columns && plan.prefers_int16() && !plan.int16_suits(survey) {
             plan = plan.without_int16();
         }
         if plan.tol >= plan.promise && matches!(plan.solver, Solver::Auto | Solver::Krylov) {
@@ -289,6 +305,22 @@ impl Plan {
         pass + 1.5 * self.leading_pairs()
     }
 
+    /// The vectors that a measurement follows. If the spectrum falls as 1 / i, the last is a tenth below the k-th.
+    pub fn measured_width(&self) -> usize {
+        (self.rank + GUARD_VECTORS.max(self.rank / 8)).next_multiple_of(8)
+    }
+
+    pub fn measurement(&self) -> f64 {
+        self.costs.read + self.pass(self.measured_width())
+    }
+
+    /// Whether a measured Gram matrix is likely to do, and to beat Krylov in float64.
+    pub fn prefers_measurement(&self) -> bool {
+        self.solver == Solver::Auto
+            && self.has_loud_columns
+            && self.covariance() + self.measurement() < self.widening() * self.krylov()
+    }
+
     /// Whether Krylov would need the whole space, and so be a slow way to the Gram matrix.
     pub fn fills_space(&self) -> bool {
         self.krylov_vectors(self.costs.block, self.tol) >= self.dimension as f64
@@ -413,6 +445,17 @@ impl Plan {
     pub fn qr(&self) -> f64 {
         self.widening() * (self.costs.read + QR_OVER_GRAM * self.costs.gram) + 3.0 * self.eigh_all
     }
+}
+
+/// Whether the widest column holds over a hundred times the squares of the median one, and under a hundred times
+/// what all would hold at the median.
+fn are_loud(survey: &Survey) -> bool {
+    const TIMES: f64 = 100.0;
+    let mut squares = survey.null.column_squares().to_vec();
+    let count = squares.len();
+    let (_, &mut median, wider) = squares.select_nth_unstable_by(count / 2, f64::total_cmp);
+    let widest = wider.iter().copied().fold(median, f64::max);
+    (TIMES * median..TIMES * median * count as f64).contains(&widest)
 }
 
 /// How far the mean may exceed a lower bound on the largest singular value before it is not worth trying to

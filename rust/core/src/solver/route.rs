@@ -31,6 +31,8 @@ pub enum Step {
     Gram(Arithmetic),
     /// Takes the error of an int16 Gram matrix out along its leading vectors.
     Correction,
+    /// Measures the error of an int16 or float32 Gram matrix along its leading vectors.
+    Measurement,
     /// Solves the Gram matrix again, each part of its spectrum on its own scale.
     Graded,
     /// Finds the eigenpairs that the Gram matrix leaves in doubt from the data.
@@ -49,6 +51,7 @@ impl Step {
             Self::Gram(Arithmetic::Float(Precision::Single)) => "gram float32",
             Self::Gram(Arithmetic::Float(Precision::Double)) => "gram float64",
             Self::Correction => "correction",
+            Self::Measurement => "measurement",
             Self::Graded => "graded eigensolver",
             Self::Refinement => "refinement",
             Self::Krylov(products) if plan.precision_of(products) == Precision::Single => "krylov float32",
@@ -71,7 +74,7 @@ pub enum Verdict {
     /// An int16 Gram matrix is not good enough for float64 as it is.
     NeedsCorrection,
     /// Quantization could break the promise, though rounding could not.
-    TooNoisy,
+    TooNoisy { may_pass_measurement: bool },
     /// Rounding could break it.
     InDoubt(Doubt),
 }
@@ -91,6 +94,8 @@ pub struct Doubt {
     pub float32_resolves: bool,
     /// Whether some columns are so small that the matrix may hold it after all.
     pub may_be_graded: bool,
+    /// Whether the true error is likely to be small enough, and can be shown to be.
+    pub may_pass_measurement: bool,
     pub has_all_vectors: bool,
 }
 
@@ -108,10 +113,14 @@ pub fn next(plan: &Plan, history: &[Attempt]) -> Step {
         };
     };
     match (step, verdict, doubt(history)) {
+        (_, TooCoarse, None) if plan.prefers_measurement() => Step::Gram(plan.first_gram(plan.precision)),
         (_, TooCoarse, _) => krylov(plan, history),
         (_, Unresolved, _) => Step::Qr,
         (_, NeedsCorrection, _) => Step::Correction,
-        (_, TooNoisy, _) => Step::Gram(Arithmetic::Float(plan.precision)),
+        (Step::Gram(_), TooNoisy { may_pass_measurement: true }, _) if plan.measurement() < plan.gram() => {
+            Step::Measurement
+        }
+        (_, TooNoisy { .. }, _) => Step::Gram(Arithmetic::Float(plan.precision)),
         (Step::Krylov(products), OverBudget, None) => {
             Step::Gram(plan.first_gram(plan.precision_of(products)))
         }
@@ -170,6 +179,7 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
             is_single && float64_helps,
             plan.float64_covariance(),
         ),
+        (Step::Measurement, doubt.may_pass_measurement, plan.measurement()),
         (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
         (Step::Refinement, can_refine, plan.refinement(doubtful, doubt.has_all_vectors)),
         (krylov(plan, history), is_auto && !plan.fills_space(), krylov_runs * plan.krylov()),
@@ -246,16 +256,29 @@ mod tests {
             next_is_lost: false,
             float32_resolves: false,
             may_be_graded: false,
+            may_pass_measurement: false,
             has_all_vectors: true,
         };
         let in_single = |doubt| (Gram(Float(Single)), InDoubt(doubt));
         let in_double = |doubt| (Gram(Float(Double)), InDoubt(doubt));
         let mixed_units = Doubt { may_be_graded: true, ..doubt(Double, 90) };
+        let loud32 = plan([25_000, 768], F32, 64, Solver::Auto);
+        let measurable = Doubt { may_pass_measurement: true, ..doubt(Single, 1) };
+        let noise = TooNoisy { may_pass_measurement: false };
+        let measurable_noise = TooNoisy { may_pass_measurement: true };
         let (exact, widened) = (Krylov(Products::Exact), Krylov(Products::Widened));
         let table: [(&Plan, &[Attempt], Step); _] = [
+            (&loud32, &[(Gram(Int16), measurable_noise)], Measurement),
+            (
+                &loud32,
+                &[(Gram(Int16), measurable_noise), (Measurement, measurable_noise)],
+                Gram(Float(Single)),
+            ),
+            (&loud32, &[in_single(measurable)], Measurement),
+            (&loud32, &[in_single(measurable), (Measurement, InDoubt(measurable))], Gram(Float(Double))),
             (&tall64, &[(Gram(Int16), NeedsCorrection)], Correction),
-            (&tall64, &[(Gram(Int16), NeedsCorrection), (Correction, TooNoisy)], Gram(Float(Double))),
-            (&tall32, &[(Gram(Int16), TooNoisy)], Gram(Float(Single))),
+            (&tall64, &[(Gram(Int16), NeedsCorrection), (Correction, noise)], Gram(Float(Double))),
+            (&tall32, &[(Gram(Int16), noise)], Gram(Float(Single))),
             (&tall32, &[in_single(doubt(Single, 10))], Gram(Float(Double))),
             (&tall32, &[in_single(Doubt { next_is_lost: true, ..doubt(Single, 99) })], Refinement),
             (&tall64, &[in_double(doubt(Double, 99))], Refinement),

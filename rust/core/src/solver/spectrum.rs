@@ -20,6 +20,8 @@ pub struct Spectrum {
     pub order: Vec<usize>,
     /// The sum of the eigenvalues that were set to zero.
     pub null_energy: f64,
+    /// The scores of the fitted rows, if the fit has them at no cost.
+    pub scores: Option<Array2<f64>>,
 }
 
 impl Spectrum {
@@ -66,7 +68,7 @@ impl Spectrum {
             sorted.rows_mut().into_iter().zip(&order).for_each(|(mut row, &i)| row.assign(&axes.row(i)));
             (singular, axes) = (singular.select(Axis(0), &order), sorted);
         }
-        Ok(Self { singular, axes, order, null_energy })
+        Ok(Self { singular, axes, order, null_energy, scores: None })
     }
 
     /// The number of directions that are not null.

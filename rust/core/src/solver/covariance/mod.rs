@@ -3,6 +3,7 @@
 
 mod correct;
 mod graded;
+mod measure;
 mod refine;
 
 use std::slice::from_ref;
@@ -26,6 +27,8 @@ pub struct Covariance<'a> {
     error: GramError,
     /// The pairs that a step has left in doubt, for the next one.
     doubtful: Option<(Eigen, Doubt)>,
+    /// The leading pairs, if the bound has failed and a measurement may not.
+    to_measure: Option<Found>,
 }
 
 impl<'a> Covariance<'a> {
@@ -69,7 +72,7 @@ impl<'a> Covariance<'a> {
             }
         }
         let error = GramError::new(matrix.view(), squares, precision, noise, plan.rows, &problem.facts);
-        Ok(Self { matrix, arithmetic, error, doubtful: None })
+        Ok(Self { matrix, arithmetic, error, doubtful: None, to_measure: None })
     }
 
     /// The wanted eigenpairs, if the bound vouches for all of them.
@@ -78,7 +81,15 @@ impl<'a> Covariance<'a> {
         if self.arithmetic == Arithmetic::Int16 && plan.corrects_int16 {
             return Ok(Err(Verdict::NeedsCorrection));
         }
-        let Found { mut values, vectors, mut errors } = self.leading(problem, problem.keep, plan.gram_tol)?;
+        let can_measure = plan.measures
+            && self.error.precision == Precision::Single
+            && plan.measured_width() < problem.most_rank();
+        // Finding a measurement's vectors now spares a second solve.
+        let is_guarded = can_measure && self.is_loud(plan);
+        let keep = if is_guarded { Keep::Count(plan.measured_width()) } else { problem.keep };
+        let found = self.leading(problem, keep, plan.gram_tol)?;
+        let count = if is_guarded { plan.rank } else { found.values.len() };
+        let mut values = found.values.slice(s![..count]).to_owned();
         let open = values.len().min(problem.most_rank());
         let unknown = values.slice(s![..open]);
         let rounding = self.error.rounding(unknown);
@@ -86,7 +97,13 @@ impl<'a> Covariance<'a> {
         let sound = unknown.iter().take_while(|&value| rounding <= plan.promise * value).count();
         let too_noisy =
             quantization.iter().zip(unknown).any(|(&noise, &value)| noise > plan.promise * value.max(0.0));
-        if sound < open && rounding > 0.0 {
+        let is_in_doubt = sound < open && rounding > 0.0;
+        if can_measure && (is_in_doubt || too_noisy) && self.may_pass_measurement(plan, unknown) {
+            self.to_measure = Some(found.clone());
+        }
+        let vectors = found.vectors.slice_move(s![.., ..count]);
+        let mut errors = found.errors.slice_move(s![..count]);
+        if is_in_doubt {
             let last = values[open - 1];
             let least_square = self
                 .error
@@ -102,13 +119,14 @@ impl<'a> Covariance<'a> {
                 next_is_lost: values[sound] <= rounding,
                 float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
                 may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
+                may_pass_measurement: self.to_measure.is_some(),
                 has_all_vectors: values.len() == plan.dimension,
             };
             self.doubtful = Some((Eigen { values, vectors }, doubt));
             return Ok(Err(Verdict::InDoubt(doubt)));
         }
         if too_noisy {
-            return Ok(Err(Verdict::TooNoisy));
+            return Ok(Err(Verdict::TooNoisy { may_pass_measurement: self.to_measure.is_some() }));
         }
         for i in 0..open {
             errors[i] += rounding + quantization[i] + self.error.truncation(values[i]);

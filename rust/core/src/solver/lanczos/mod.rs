@@ -64,6 +64,7 @@ impl Budget {
 }
 
 /// The wanted eigenpairs.
+#[derive(Clone)]
 pub struct Found {
     pub values: Array1<f64>,
     pub vectors: Array2<f64>,

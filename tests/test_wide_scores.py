@@ -1,0 +1,60 @@
+"""`fit_transform` of wide data takes its scores from the fit, and they must be those of the axes."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import seraplot as sp
+
+
+def wide(kind, dtype):
+    rng = np.random.default_rng(0)
+    strengths = np.geomspace(1, 1e-4 if kind == "steep" else 0.2, 40)
+    X = (rng.standard_normal((40, 40)) * strengths) @ rng.standard_normal((40, 500)) + 3
+    if kind == "repeated rows":
+        X[30:] = X[:10]
+    if kind == "few varying columns":
+        X[:, 25:] = 1
+    return (X * (2.0**100 if kind == "huge" and dtype == np.float64 else 1)).astype(dtype)
+
+
+@pytest.mark.parametrize("kind", ["plain", "steep", "repeated rows", "few varying columns", "huge"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-10), (np.float32, 1e-4)])
+@pytest.mark.parametrize("k", [None, 3, 0.9])
+@pytest.mark.parametrize("scale", [False, True])
+def test_scores_are_the_projections_on_the_axes(kind, dtype, tolerance, k, scale):
+    X = wide(kind, dtype)
+    model = sp.PCA(k, scale=scale)
+    scores = model.fit_transform(X)
+    exact = X.astype(np.float64)
+    expected = (exact - exact.mean(axis=0)) / model.scale_ @ model.components_.T
+    limits = tolerance * (abs(expected).max(axis=0) + 1e-2 * abs(expected).max())
+    assert scores.dtype == dtype
+    assert scores.flags.c_contiguous
+    assert np.all(abs(scores - expected) <= limits)
+    assert "_scores" not in vars(model)
+
+
+@pytest.mark.parametrize("kind", ["plain", "repeated rows", "huge"])
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+def test_whitened_scores_are_those_of_transform(kind, container):
+    X = container(wide(kind, np.float64))
+    model = sp.PCA(None, whiten=True)
+    scores = model.fit_transform(X)
+    assert_allclose(scores, model.transform(X), rtol=0, atol=1e-9)
+    assert not scores[:, -1].any()
+
+
+def test_all_scores_take_no_pass(monkeypatch):
+    monkeypatch.delattr(sp._native, "project")
+    assert sp.PCA(None).fit_transform(wide("plain", np.float64)).shape == (40, 40)
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "feature_weight"])
+@pytest.mark.parametrize("dtype", [np.float64, np.uint8])
+def test_weighted_scores_are_those_of_transform(name, dtype):
+    X = abs(wide("plain", np.float64)).astype(dtype)
+    model = sp.PCA(None)
+    scores = model.fit_transform(X, **{name: 1 + np.arange(X.shape[name == "feature_weight"]) % 3})
+    assert_allclose(scores, model.transform(X), rtol=0, atol=1e-9)
