@@ -11,6 +11,7 @@ import scipy.sparse
 from accuracy import axis_error, decomposed, reference_spectrum
 from matrices import Unavailable
 from peers import MODULES, PEERS, SERAPLOT, Problem
+from race_picture import publish
 from report import against, megabytes, milliseconds, print_header, print_row, scientific
 from workers import Result, Turn, Workers
 from workloads import WORKLOADS
@@ -154,6 +155,9 @@ def main():
                 print_details(workload, outcomes[workload])
             workers.retire("seraplot")  # buffers kept from one fit must not hide the memory of the next
     print_summary(outcomes)
+    # Only ratios from one whole run are fit to publish.
+    if not arguments.workloads and set(libraries) == set(MODULES):
+        publish(outcomes)
 
 
 if __name__ == "__main__":
