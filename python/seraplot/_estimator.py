@@ -1,11 +1,13 @@
 """The parameter protocol that scikit-learn's tools rely on, and the pickle format."""
 
 from collections.abc import Callable
-from functools import cache
-from inspect import signature
+from functools import cache, update_wrapper
+from inspect import getmembers, isfunction, signature
+from types import FunctionType
 from typing import Any, Self
 
 from . import _migration, _sklearn
+from ._types import T
 
 # Raised whenever the stored attributes change; `__setstate__` then migrates the older formats.
 FORMAT_VERSION = 2
@@ -16,6 +18,21 @@ def _defaults(constructor: Callable[..., None]) -> dict[str, Any]:
     """The constructor's named parameters, with their defaults."""
     _, *parameters = signature(constructor).parameters.values()
     return {p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def public(cls: type[T]) -> type[T]:
+    """Gives a class copies of its inherited methods, or errors about arguments would name a private base."""
+    for name, method in getmembers(cls, isfunction):
+        if not name.startswith("_") and name not in vars(cls):
+            own = FunctionType(
+                method.__code__, method.__globals__, name, method.__defaults__, method.__closure__
+            )
+            update_wrapper(own, method)
+            own.__kwdefaults__ = method.__kwdefaults__
+            own.__module__ = cls.__module__
+            own.__qualname__ = f"{cls.__name__}.{name}"
+            setattr(cls, name, own)
+    return cls
 
 
 class Estimator:

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import _columns, _forks, _native, _sklearn
 from ._data import Data
-from ._estimator import own_vars
+from ._estimator import own_vars, public
 from ._input.blocks import FileData
 from ._input.streams import Stream
 from ._model import learned, with_labels
@@ -75,6 +75,7 @@ class _Stream:
         return {"_stream": self, "n_samples_seen_": n, "n_features_in_": p}
 
 
+@public
 class IncrementalPCA(ProbabilisticPCA):
     """Exact PCA of rows that arrive in batches: the result is that of `PCA.fit` on all of them.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from . import _gaps, _migration, _native
 from ._data import Data
+from ._estimator import public
 from ._probabilistic import ProbabilisticPCA
 from ._random import seed_of
 from ._rank_curve import RankCurve
@@ -15,6 +16,7 @@ from ._types import Array, Call, Scale, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
 
 
+@public
 class PCA(ProbabilisticPCA):
     """Principal component analysis, converged and correctly centred by default.
 

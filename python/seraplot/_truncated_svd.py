@@ -5,13 +5,14 @@ from typing import Any
 from . import _native
 from ._data import Data
 from ._decomposition import Decomposition
-from ._estimator import own_vars
+from ._estimator import own_vars, public
 from ._model import Model
 from ._random import seed_of
 from ._types import Call, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
 
 
+@public
 class TruncatedSVD(Decomposition):
     """The leading singular vectors of data that is not centred, converged by default.
 
