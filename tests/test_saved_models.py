@@ -146,7 +146,7 @@ def test_a_huge_claim_is_refused_before_it_is_allocated(path):
     [
         ({"format_version": 2}, "format 2 by a newer seraplot"),
         ({"estimator": "os.system"}, "estimator"),
-        ({"estimator": "PCA", "parameters": {"whiten": False}}, "state of a stream"),
+        ({"estimator": "PCA", "parameters": {"whiten": False}}, "state of an IncrementalPCA"),
         ({"parameters": {"whiten": False, "later": 1}}, "no parameter 'later'"),
         ({"transform": 1}, "not a fitted attribute"),
         ({"_fitted": 1}, "not a fitted attribute"),

@@ -242,7 +242,9 @@ class Decomposition(Estimator, Routing, ABC):
 
     def _from_file(self, entries: dict[str, Any]) -> None:
         if "state" in entries:
-            raise ValueError(f"it holds the state of a stream, which a {type(self).__name__} does not have")
+            raise ValueError(
+                f"it holds the state of an IncrementalPCA, which a {type(self).__name__} does not have"
+            )
         self._adopt(entries)
 
     def _attributes(self) -> dict[str, Any]:

@@ -85,11 +85,11 @@ class IncrementalPCA(ProbabilisticPCA):
     Parameters
     ----------
     n_components, whiten, scale, device, n_jobs, verbose
-        As for `PCA`, but `scale` cannot be "patterson".
+        As for `PCA`, but `scale` cannot be "patterson", nor `n_components` "cv" or "parallel".
     svd_solver : {"auto", "covariance", "full"}
-        What is kept of the rows. "auto" keeps the promise of `PCA`: moments for each batch where they are
-        enough, and else the factor R of a QR decomposition. "full" always keeps R, which is slower.
-        "covariance" always keeps moments, which lose the smallest components of nearly dependent columns.
+        How the rows are summarized. "covariance" keeps their covariance, which loses the smallest components
+        of nearly dependent columns. "full" keeps the factor R of a QR decomposition, which is slower.
+        "auto" is as accurate as `PCA`: it uses R only for batches whose covariance would lose digits.
     halflife : float or None
         Forget old rows: one that is followed by `halflife` others weighs half as much.
     batch_size : int or None

@@ -30,7 +30,8 @@ class PCA(ProbabilisticPCA):
     whiten : bool
         Divide each score by the square root of its variance.
     svd_solver : {"auto", "covariance", "full", "krylov", "randomized"}
-        "auto" is the cheapest that keeps the accuracy promise. Only "randomized" is approximate.
+        "auto" picks the cheapest that gives each variance to a relative 1e-4 in float32 and 1e-7 in float64.
+        Only "randomized" is approximate.
     scale : bool, "patterson" or a vector
         Divide each column by its standard deviation, by √(f (1 - f)) with f = mean / 2, or by these numbers.
     missing : {"raise", "fit", "mean"}
@@ -39,8 +40,9 @@ class PCA(ProbabilisticPCA):
     missing_values : float
         A value that marks a gap too, such as -1.
     tol : float or None
-        Krylov's relative residual, and the error at which missing="fit" stops.
-        None is 1e-4 in float32 and 1e-7 in float64; 0 is the rounding floor.
+        An iterative solver stops when ‖C v - λ v‖ ≤ tol λ for each axis v and its variance λ, where C is the
+        covariance. missing="fit" stops when the estimated relative error of the variances is below it.
+        None is 1e-4 in float32 and 1e-7 in float64. 0 goes on until rounding prevents progress.
     iterated_power, n_oversamples : int
         The randomized solver's power steps, and its columns beyond k.
     random_state : int, RandomState, Generator or None
@@ -58,9 +60,11 @@ class PCA(ProbabilisticPCA):
     ----------
     components_ : (k, p) orthonormal axes
     singular_values_, explained_variance_, explained_variance_ratio_ : (k,)
-    mean_, scale_ : (p,)
+    mean_, scale_, feature_std_ : (p,)
+    loadings_ : (p, k) the axes times the square root of their variance
     noise_variance_ : the discarded variance over p - k
     rank_curve_ : the evidence behind "cv" or "parallel"
+    report_ : the steps of the fit, its passes over X, and a bound on its error
     n_components_, n_samples_, n_features_in_, feature_names_in_, solver_
 
     Examples

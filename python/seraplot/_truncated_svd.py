@@ -24,7 +24,8 @@ class TruncatedSVD(Decomposition):
     n_iter : int
         The randomized solver takes ceil(n_iter / 2) power steps.
     algorithm : {"auto", "covariance", "full", "krylov", "randomized"}
-        "auto" is the cheapest that keeps the accuracy promise. Only "randomized" is approximate.
+        "auto" picks the cheapest that gives each variance to a relative 1e-4 in float32 and 1e-7 in float64.
+        Only "randomized" is approximate.
     tol, n_oversamples, random_state, device, n_jobs, verbose
         As for `PCA`.
 
@@ -34,7 +35,7 @@ class TruncatedSVD(Decomposition):
     singular_values_ : (k,)
     explained_variance_, explained_variance_ratio_ : (k,), of each column of scores; not always sorted
     scale_ : (p,) one over the root of `feature_weight`, if that was given
-    n_components_, n_features_in_, feature_names_in_, solver_
+    n_components_, n_features_in_, feature_names_in_, report_, solver_
 
     Examples
     --------

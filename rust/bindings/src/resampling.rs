@@ -24,7 +24,7 @@ pub fn choose(
     let kind = match x.input()? {
         Input::Dense(x) => return call.run(py, |cx| rule.choose(cx, x, params)),
         Input::Sparse(_) => "is sparse",
-        Input::Blocks(_) => "is read in blocks, as files, Dask collections and chunked columns are",
+        Input::Blocks(_) => "is read in blocks, as files and Dask collections are",
         #[cfg(feature = "cuda")]
         Input::Cuda(_) => "is fitted with CUDA",
     };
