@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import ortho_group
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 
 import seraplot as sp
 
@@ -137,3 +137,20 @@ def test_refusals():
         sp.PCA(0).fit(X).rotate()
     with pytest.raises(ValueError, match="fit"):
         sp.PCA().rotate()
+
+
+@pytest.mark.parametrize(("load", "k"), [(load_wine, 2), (load_breast_cancer, 4)])
+def test_promax_refuses_factors_that_cancel(load, k):
+    with pytest.raises(ValueError, match="merge two factors"):
+        sp.PCA(k).fit(load().data).rotate("promax")
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("solver", ["covariance", "full", "krylov"])
+def test_constant_columns_change_no_factor(method, scale, dtype, solver):
+    X = (WINE / WINE.std()).to_numpy(dtype)
+    padded = np.c_[np.zeros((178, 3)), X, np.full((178, 2), 0.1)].astype(dtype)
+    loadings = sp.PCA(4, scale=scale, svd_solver=solver).fit(padded).rotate(method).loadings_
+    assert_allclose(loadings[3:-2], sp.PCA(4).fit(X).rotate(method).loadings_, atol=1e-3)

@@ -16,6 +16,8 @@ use crate::solver::sign;
 const NULL_ROW: f64 = 64.0 * f64::EPSILON;
 /// A matrix of a greater condition number would leave its inverse less than the promised accuracy.
 const MAX_CONDITION: f64 = 1e8;
+const MERGED: &str =
+    "promax would merge two factors into one; use varimax, rotate fewer components, or fit with scale=True";
 
 /// What a rotation aims at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +84,8 @@ impl Model<'_> {
         };
         let variances =
             (&correlations * &cross_product(cx, pattern.view(), pattern.view())?).sum_axis(Axis(1));
+        // Factors that are nearly one have large loadings that cancel, and one gets a negative variance.
+        require!(variances.iter().all(|&variance| variance >= 0.0), "{MERGED}");
 
         let mut order = Vec::from_iter(0..k);
         order.sort_by(|&i, &j| variances[j].total_cmp(&variances[i]));
@@ -104,11 +108,13 @@ fn largest(values: ArrayView1<f64>) -> f64 {
     values.fold(0.0, |largest, value| value.abs().max(largest))
 }
 
-/// Kaiser's normalization, by which every variable counts alike.
+/// Kaiser's normalization, by which every variable counts alike. Null rows are left out: as zeros they would
+/// still count in the criterion's means.
 fn with_unit_rows(loadings: &Array2<f64>) -> Array2<f64> {
     let lengths = loadings.map_axis(Axis(1), |row| row.dot(&row).sqrt());
     let least = NULL_ROW * largest(lengths.view());
-    loadings * &lengths.mapv(|length| if length > least { length.recip() } else { 0.0 }).insert_axis(Axis(1))
+    let kept = Vec::from_iter((0..lengths.len()).filter(|&row| lengths[row] > least));
+    loadings.select(Axis(0), &kept) / lengths.select(Axis(0), &kept).insert_axis(Axis(1))
 }
 
 /// T and T⁻¹. With B the varimax loadings, T solves `L T ≈ B ∘ |B|³` by least squares, and its columns are scaled so
@@ -126,8 +132,6 @@ fn promax(cx: &Context, loadings: &Array2<f64>, varimax: ArrayView2<f64>) -> Res
 }
 
 fn invert(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {
-    const MERGED: &str =
-        "promax would merge two factors into one; rotate fewer components, or fit with scale=True";
     require!(matrix.iter().all(|x| x.is_finite()), "{MERGED}");
     let Svd { u, s, vt } = svd(cx, matrix, false)?;
     require!(s[s.len() - 1] * MAX_CONDITION > s[0], "{MERGED}");
