@@ -125,3 +125,31 @@ def test_rows_that_are_fitted_exactly_give_no_limit():
     X = rows(0, 6, WIDE[:20])
     with pytest.raises(ValueError, match="fit these 6 rows exactly"):
         sp.PCA(5).fit(X).control_limits(X)
+
+
+@pytest.mark.parametrize("k", [3, 20])
+@pytest.mark.parametrize("kept", [59, 50, 20])
+def test_a_part_of_the_fitted_rows_is_corrected_for_its_leverage(kept, k):
+    X = np.random.default_rng(0).standard_normal((60, 500)) * np.r_[9, 8, 7, np.ones(497)]
+    U, s, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    left_out = ((U[:, k:] * s[k:]) ** 2).sum(axis=1) / (1 - 1 / 60 - (U[:, :k] ** 2).sum(axis=1)) ** 2
+    limit = sp.PCA(k).fit(X).control_limits(X[:kept], 0.9).q
+    assert_allclose(limit, np.quantile(left_out[:kept], 0.9, method="weibull"), rtol=0.01)
+
+
+@pytest.mark.parametrize("k", [3, 10])
+@pytest.mark.parametrize(("first", "last"), [(1, 60), (0, 65), (30, 90), (0, 120), (50, 120), (60, 119)])
+def test_false_alarm_rate_from_fitted_and_new_rows_together(first, last, k):
+    pool = np.random.default_rng(0).standard_normal((1000, 500)) * np.r_[np.full(k, 20), np.ones(500 - k)]
+    shares = []
+    for seed in range(10):
+        X = np.random.default_rng(seed).permutation(pool)
+        model = sp.PCA(k).fit(X[:60])
+        shares.append(np.mean(model.reconstruction_error(X[120:]) > model.control_limits(X[first:last]).q))
+    assert 0.002 < np.mean(shares) < 0.03
+
+
+def test_a_part_of_the_rows_that_are_fitted_exactly_gives_no_limit():
+    X = rows(0, 6, WIDE[:20])
+    with pytest.raises(ValueError, match="fit these 5 rows exactly"):
+        sp.PCA(5).fit(X).control_limits(X[1:])

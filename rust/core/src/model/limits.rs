@@ -1,10 +1,11 @@
 //! Control limits: the T² and the Q that a share of normal new rows stay below.
 
-use ndarray::{Array1, ArrayView1};
+use ndarray::{Array1, ArrayView1, Zip};
 use statrs::distribution::{ContinuousCDF, FisherSnedecor, Gamma};
 
 use super::Model;
 use super::gaussian::real_components;
+use super::seen_rows::probability_seen;
 use crate::base::{Error, Result, require};
 
 /// The gamma distribution takes longer the narrower it is. At this shape it is normal to 2e-4.
@@ -13,6 +14,8 @@ const MAX_SHAPE: f64 = 1e8;
 /// converge, in float32; and under the randomized one.
 const CONVERGED: f64 = 1e-4;
 const APPROXIMATE: f64 = 0.05;
+/// Below this mean leverage, looking for fitted rows is not worth a pass for T².
+const NEGLIGIBLE_LEVERAGE: f64 = 1e-4;
 
 /// Thresholds that a share of normal rows stay below.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +27,8 @@ pub struct ControlLimits {
 }
 
 impl Model<'_> {
-    /// The limits for new rows at this confidence, given Q on reference rows. If those are as many as the fitted
-    /// rows they may be the same, and `t2` must give their T².
+    /// The limits for new rows at this confidence, given Q on reference rows. Some of those may have been
+    /// fitted, and `t2` must give their T² if it is called.
     ///
     /// A new row's T² is k (n² - 1) / (n (n - k)) times an F(k, n - k) variable. The fit has moved towards its own
     /// rows, so their residuals are first divided by 1 - h, with the leverage h = 1/n + T² / (n - 1). That is
@@ -46,36 +49,54 @@ impl Model<'_> {
         require!(real < samples, "n_samples_={samples} rows cannot vary along {real} components");
         let (n, k) = (samples as f64, real as f64);
         let mut q = q.to_owned();
-        if q.len() == samples {
+        if (k + 1.0) / n > NEGLIGIBLE_LEVERAGE {
             let t2 = t2()?;
-            require!(t2.len() == samples, "T² has {} values, but Q has {samples}", t2.len());
-            if self.are_fitted_rows(t2.sum() / (n - 1.0), q.sum() / (n - 1.0), k) {
+            require!(t2.len() == q.len(), "T² has {} values, but Q has {}", t2.len(), q.len());
+            let leverage = 1.0 / n + &t2 / (n - 1.0);
+            let is_whole =
+                q.len() == samples && self.are_fitted_rows(t2.sum() / (n - 1.0), q.sum() / (n - 1.0), k);
+            if real + 1 == samples && real < self.counted_shape()[1] {
+                let exact = leverage.iter().filter(|&h| (h - 1.0).abs() <= CONVERGED).count();
                 require!(
-                    real + 1 < samples || real == self.counted_shape()[1],
-                    "{real} components fit these {samples} rows exactly, so they say nothing about Q; give rows \
-                     that the fit has not seen, or keep fewer components"
+                    !is_whole && 2 * exact <= q.len(),
+                    "{real} components fit these {} rows exactly, so they say nothing about Q; give rows \
+                     that the fit has not seen, or keep fewer components",
+                    if is_whole { samples } else { exact }
                 );
-                // Below the accuracy of T², 1 - h is rounding.
-                q.zip_mut_with(&t2, |q, t2| *q /= (1.0 - 1.0 / n - t2 / (n - 1.0)).max(CONVERGED).powi(2));
             }
+            let seen = if is_whole {
+                Array1::ones(samples)
+            } else {
+                let level = self.discarded().unwrap_or(0.0) * (n - 1.0) / (n - 1.0 - k);
+                probability_seen((&q / level).view(), leverage.view(), n)
+            };
+            // Below the accuracy of T², 1 - h is rounding.
+            Zip::from(&mut q)
+                .and(&leverage)
+                .and(&seen)
+                .for_each(|q, h, seen| *q /= (1.0 - h).max(CONVERGED).powf(2.0 * seen));
         }
         let t2 = FisherSnedecor::new(k, n - k)
             .map_or(0.0, |f| k * (n * n - 1.0) / (n * (n - k)) * quantile(&f, confidence));
         Ok(ControlLimits { t2, q: limit_of_sample(q, confidence) })
     }
 
+    /// (p - k) σ².
+    fn discarded(&self) -> Option<f64> {
+        let [k, p] = self.counted_shape();
+        self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64)
+    }
+
     /// Over the fitted rows, in any order, ΣT² / (n - 1) = k and ΣQ / (n - 1) = (p - k) σ².
     fn are_fitted_rows(&self, t2: f64, q: f64, real: f64) -> bool {
         let is_near = |found: f64, expected: f64, share: f64| (found - expected).abs() <= share * expected;
-        let [k, p] = self.counted_shape();
-        let discarded = self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64);
         // A close match of T² is enough: σ² may be missing, or date from before components were dropped.
         if real > 0.0 && is_near(t2, real, CONVERGED) {
             return true;
         }
         // Approximate axes leave the fitted rows less than σ² says, and any axes leave other rows more.
         let is_fitted_q = |rest: f64| is_near(q, rest, APPROXIMATE) && q <= rest * (1.0 + CONVERGED);
-        is_near(t2, real, APPROXIMATE) && discarded.is_some_and(is_fitted_q)
+        is_near(t2, real, APPROXIMATE) && self.discarded().is_some_and(is_fitted_q)
     }
 }
 

@@ -14,6 +14,7 @@ mod projection;
 mod rank;
 mod resampling;
 mod rotation;
+mod seen_rows;
 mod svd;
 mod truncated_svd;
 mod truncation;
