@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _native
+from ._input.alignment import column_labels
 from ._input.arrays import as_array, numbers
 from ._types import Array, Call, Matrix
 
@@ -33,6 +34,7 @@ def batch_pca(X: Matrix, k: int, *, n_jobs: int | None = None) -> BatchPCA:
     """
     if isinstance(X, list | tuple):
         _require_one_shape(X)
+        _require_one_order(X)
     stack = as_array(X)
     if stack.ndim != 3:
         hint = "; for one matrix, use PCA" if stack.ndim == 2 else ""
@@ -41,13 +43,21 @@ def batch_pca(X: Matrix, k: int, *, n_jobs: int | None = None) -> BatchPCA:
 
 
 def _require_one_shape(matrices: list[Matrix] | tuple[Matrix, ...]) -> None:
-    """NumPy names no matrix if shapes differ, and stacks frames whatever their columns are."""
+    """NumPy names no matrix if shapes differ."""
     for index, matrix in enumerate(matrices[1:], start=1):
         if np.shape(matrix) != np.shape(matrices[0]):
             raise ValueError(
                 f"matrix {index} has shape {np.shape(matrix)}, but matrix 0 has {np.shape(matrices[0])}; "
                 "pass the matrices of each shape in a call of their own"
             )
-        columns, first = (list(getattr(each, "columns", ())) for each in (matrix, matrices[0]))
-        if columns and first and columns != first:
-            raise ValueError(f"matrix {index} has the columns {columns}, but matrix 0 has {first}")
+
+
+def _require_one_order(matrices: list[Matrix] | tuple[Matrix, ...]) -> None:
+    """NumPy stacks labelled matrices whatever their columns and dimensions are."""
+    for what, find in {"columns": column_labels, "dimensions": lambda X: getattr(X, "dims", None)}.items():
+        labelled = ((index, labels) for index, labels in enumerate(map(find, matrices)) if labels)
+        first, expected = next(labelled, (0, [None]))
+        for index, labels in labelled:
+            # Groups may each have their own name for the rows.
+            if labels != expected and (what == "columns" or labels[0] == expected[-1]):
+                raise ValueError(f"matrix {index} has the {what} {labels}, but matrix {first} has {expected}")

@@ -21,16 +21,22 @@ def record(data: Data) -> dict[str, Any]:
 
     As in scikit-learn, only strings become `feature_names_in_`. Labels of any type are checked.
     """
-    if data.names is None:
-        return {"_column_labels": None}
-    labels = list(map(str, data.names))
-    if all(isinstance(name, str) for name in data.names):
-        return {"_column_labels": labels, "feature_names_in_": np.array(labels, dtype=object)}
-    return {"_column_labels": labels}
+    labels = None if data.names is None else list(map(str, data.names))
+    recorded: dict[str, Any] = {"_column_labels": labels}
+    if data.names is not None and all(isinstance(name, str) for name in data.names):
+        recorded["feature_names_in_"] = np.array(labels, dtype=object)
+    if data.dimensions is not None:
+        recorded["_column_dimension"] = data.dimensions[1]
+    return recorded
 
 
 def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
     """Refuses columns that are not those of the fit, and warns if only one side has names."""
+    if data.dimensions is not None and data.dimensions[0] == fitted.get("_column_dimension"):
+        raise ValueError(
+            f"X has a row for each {data.dimensions[0]!r}, but {owner} was fitted with a column for each; "
+            "pass X.T"
+        )
     names, expected = data.names, fitted.get("_column_labels")
     if names is not None and expected is not None and _are_comparable(names, fitted):
         check_labels(names, expected)
@@ -146,6 +152,12 @@ def all_labels(fitted: dict[str, Any]) -> Array:
     """`label` of each column."""
     names = map(str, fitted["_column_labels"]) if _has_names(fitted) else None
     return np.array([*(names or (f"x{column}" for column in range(fitted["n_features_in_"])))], dtype=object)
+
+
+def original_labels(fitted: dict[str, Any]) -> Array:
+    """`all_labels`, with numbers, times and tuples as they were given, for the index of a frame."""
+    labels = all_labels(fitted)
+    return labels if "feature_names_in_" in fitted else np.fromiter(map(_value, labels), object)
 
 
 def naming(names: Labels | None, native: Callable[..., T]) -> Callable[..., T]:

@@ -55,7 +55,9 @@ def place(data: Data, device: str) -> Data:
     _native.require_cuda()
     library = Torch(None) if device == "torch" else Library(ordinal)
     native = _native.CudaData.from_host(data.native, library.ordinal or 0, library.allocate)
-    return CudaData(native, data.shape, data.names, library)
+    placed = CudaData(native, data.shape, data.names, library)
+    placed.dimensions = data.dimensions
+    return placed.typed(data.column_epsilons)
 
 
 def _ordinal(device: object) -> int | None:

@@ -1,9 +1,9 @@
 """The caller's data, whatever holds it, behind one interface."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
-from ._types import Array, Call, Labels
+from ._types import Array, Call, Labels, Weights
 
 # Maps a native input, whose first row has the given number in the whole, to a matrix with as many rows.
 RowFunction = Callable[[object, int], Array]
@@ -12,10 +12,25 @@ RowFunction = Callable[[object, int], Array]
 class Data:
     """A matrix in host memory. Subclasses stand for data that lives elsewhere."""
 
+    # What the rows and the columns run over, if the container names that.
+    dimensions: tuple[str, str] | None = None
+    # The eps of each column's own type, if narrow floats were widened to join other columns.
+    column_epsilons: Array | None = None
+
     def __init__(self, native: object, shape: tuple[int, int], names: Labels | None = None) -> None:
         self.native = native
         self.shape = shape
         self.names = names
+
+    def typed(self, column_epsilons: Array | None) -> Self:
+        """The same data, with its `column_epsilons` set."""
+        self.column_epsilons = column_epsilons
+        return self
+
+    def weighted(self, weights: Weights) -> Weights:
+        """`weights`, with what the data knows of its columns."""
+        epsilons = self.column_epsilons
+        return weights if epsilons is None else weights._replace(column_epsilons=epsilons)
 
     def attend(self, call: Call) -> None:
         """Says with which threads and progress the coming passes run, where Python drives them."""

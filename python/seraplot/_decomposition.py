@@ -91,9 +91,11 @@ class Decomposition(Estimator, Routing, ABC):
     def inverse_transform(self, X: Matrix) -> Any:
         """The rows, of shape (n, p), that have the scores `X`, of shape (n, k)."""
         fitted, data = self._fitted(), self._open_to_apply(X)
-        # Scores may have any names, but ours in another order are a mistake.
-        if data.names is not None and set(data.names) == set(ours := self.get_feature_names_out().tolist()):
-            _columns.check_labels(data.names, ours)
+        # Scores may have any names, but ours or a frame's default ones in another order are a mistake.
+        if data.names is not None:
+            for usual in (self.get_feature_names_out().tolist(), range(len(fitted["components_"]))):
+                if set(data.names) == set(usual):
+                    _columns.check_labels(data.names, list(map(str, usual)))
         rows = self._map_rows(_native.project, data, fitted, True)
         if container := self._container(rows):
             return _output.as_frame(rows, container, _output.column_labels(fitted, container), X)
@@ -214,7 +216,7 @@ class Decomposition(Estimator, Routing, ABC):
         return read_weights(X, sample_weight, feature_weight, getattr(self, "scale", False))
 
     def _fit(self, data: Data, weights: Weights) -> dict[str, Any]:
-        fitted = self._run(partial(self._solve, weights), data)
+        fitted = self._run(partial(self._solve, data.weighted(weights)), data)
         fitted |= _columns.record(data)
         self._store({name: value for name, value in fitted.items() if name != "_scores"})
         return fitted
@@ -226,6 +228,8 @@ class Decomposition(Estimator, Routing, ABC):
             fitted = fitted | {"_column_labels": None}
         else:
             own_vars(self).pop("feature_names_in_", None)
+        if "_column_dimension" not in fitted:
+            own_vars(self).pop("_column_dimension", None)
         # One update, so that another thread never sees parts of two models.
         own_vars(self).update(fitted)
 

@@ -50,6 +50,12 @@ def _attributes(model: Any) -> dict[str, Any]:
         fitted["n_samples_"] = int(model.n_samples_)
     if hasattr(model, "n_samples_seen_"):
         fitted["n_samples_"] = fitted["n_samples_seen_"] = int(model.n_samples_seen_)
+    # scikit-learn's PCA keeps no deviations, but a full set of components holds them.
+    if (n := fitted.get("n_samples_", 0)) > 1:
+        if hasattr(model, "var_"):
+            fitted["feature_std_"] = np.sqrt(model.var_ * (n / (n - 1)))
+        elif k >= min(n - 1, p):
+            fitted["feature_std_"] = np.sqrt(fitted["explained_variance_"] @ fitted["components_"] ** 2)
     if getattr(model, "whiten", False):
         # scikit-learn never divides by a standard deviation below eps.
         variances = fitted["explained_variance_"]

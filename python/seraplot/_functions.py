@@ -9,7 +9,7 @@ from ._input.alignment import require_aligned
 from ._input.arrays import as_array, numbers
 from ._open import open_data
 from ._random import seed_of
-from ._types import Array, Call, Matrix, Seed, Settings
+from ._types import Array, Call, Matrix, Seed, Settings, Weights
 
 
 def svd(
@@ -42,7 +42,8 @@ def svd(
         "n_oversamples": n_oversamples,
         "seed": seed_of(random_state),
     }
-    factors = _columns.naming(data.names, _native.svd)(data.native, k, settings, Call(n_jobs))
+    weights = data.weighted(Weights())
+    factors = _columns.naming(data.names, _native.svd)(data.native, k, weights, settings, Call(n_jobs))
     u, s, vt = map(data.deliver, factors)
     return u, s, vt
 
@@ -77,5 +78,6 @@ def ridge(X: Matrix, y: Matrix, alphas: Matrix, *, n_jobs: int | None = None) ->
     y, alphas = numbers(as_array(y, "y"), "y"), numbers(as_array(alphas, "alphas"), "alphas")
     data = open_data(X, "cpu")
     data.attend(Call(n_jobs))
-    path = _columns.naming(data.names, _native.ridge)(data.native, y, np.atleast_1d(alphas), Call(n_jobs))
+    solve = _columns.naming(data.names, _native.ridge)
+    path = solve(data.native, y, np.atleast_1d(alphas), data.weighted(Weights()), Call(n_jobs))
     return path if alphas.ndim else path[:, 0]

@@ -23,6 +23,7 @@ from ._warnings import warn_of_overflow
 
 # The attributes that need the eigenproblem, which is solved when one of them is read.
 SOLVED = (
+    "_constant_units",
     "_exact_mean",
     "_report",
     "feature_std_",
@@ -246,7 +247,7 @@ class IncrementalPCA(ProbabilisticPCA):
         if isinstance(data, Stream) and weights.samples is not None:
             _add_batches(stream, weights.samples, data, call)
         else:
-            data.feed(lambda rows: stream.rows.add(rows, weights, call))
+            data.feed(lambda rows: stream.rows.add(rows, data.weighted(weights), call))
 
     def _read_apart(self, weights: Weights, data: Data, call: Call) -> _Stream:
         stream = self._start(data.shape[1], weights)
@@ -377,7 +378,7 @@ def _add_batches(stream: _Stream, sample_weight: Array, batches: Stream, call: C
         first, used = used, used + stream.rows.rows_of(rows)
         if used > len(sample_weight):
             raise ValueError(f"sample_weight has {len(sample_weight)} values, but X has more rows")
-        stream.rows.add(rows, Weights(sample_weight[first:used]), call)
+        stream.rows.add(rows, batches.weighted(Weights(sample_weight[first:used])), call)
 
     batches.feed(add)
     if used < len(sample_weight):
@@ -385,7 +386,8 @@ def _add_batches(stream: _Stream, sample_weight: Array, batches: Stream, call: C
 
 
 def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:
-    return {name: seen[name] for name in ("_column_labels", "feature_names_in_") if name in seen}
+    names = ("_column_labels", "_column_dimension", "feature_names_in_")
+    return {name: seen[name] for name in names if name in seen}
 
 
 def _check_columns(entries: dict[str, Any], stream: _Stream) -> None:

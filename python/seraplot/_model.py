@@ -32,6 +32,7 @@ class Model(TypedDict, total=False):
     mean_: Matrix
     _exact_mean: ExactMean | None
     scale_: Matrix
+    _constant_units: Matrix
     explained_variance_: Matrix
     singular_values_: Matrix
     noise_variance_: float
@@ -49,6 +50,8 @@ def of_pca(fitted: dict[str, Any], whiten: bool) -> Model:
         "explained_variance_": fitted.get("explained_variance_"),
         "singular_values_": fitted.get("singular_values_"),
     }
+    if (units := fitted.get("_constant_units")) is not None:
+        model["_constant_units"] = units
     if "noise_variance_" in fitted:
         model["noise_variance_"] = fitted["noise_variance_"]
     if "n_samples_" in fitted:
@@ -71,8 +74,8 @@ def truncated(fitted: dict[str, Any], model: Model, k: int) -> dict[str, Any]:
     return changed | {"n_components_": k}
 
 
-def missing(name: str) -> Exception:
-    return _sklearn.not_fitted_error(f"this needs {name}, which the model lacks. Assign it, or call 'fit'.")
+def missing(name: str, advice: str = "Assign it") -> Exception:
+    return _sklearn.not_fitted_error(f"this needs {name}, which the model lacks. {advice}, or call 'fit'.")
 
 
 def settle(attributes: dict[str, Any]) -> dict[str, Any]:

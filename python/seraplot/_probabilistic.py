@@ -115,10 +115,12 @@ class ProbabilisticPCA(Decomposition):
 
         fitted = self._fitted()
         if fitted.get("feature_std_") is None:
-            raise missing("feature_std_")
+            raise missing(
+                "feature_std_", "Assign it numpy.std(X, axis=0, ddof=1) / scale_, of the fitted rows X"
+            )
         tables = _native.variables(self._model(fitted), fitted["feature_std_"])
         names = [f"{self._component_prefix}{i + 1}" for i in range(len(fitted["components_"]))]
-        return Variables(_columns.all_labels(fitted), names, **tables)
+        return Variables(_columns.original_labels(fitted), names, **tables)
 
     def rotate(self, method: str = "varimax") -> "Rotation":
         """The components as `"varimax"` or `"promax"` factors, in a new object. The model stays as it is."""

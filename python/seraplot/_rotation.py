@@ -46,6 +46,7 @@ class Rotation:
         self.explained_variance_ = rotated["variances"]
         self.explained_variance_ratio_ = rotated["shares"] * explained
         self.feature_names_ = _columns.all_labels(fitted)
+        self._index = _columns.original_labels(fitted).tolist()
         self._inverse = rotated["inverse"]
 
     def __repr__(self) -> str:
@@ -85,4 +86,6 @@ class Rotation:
         """`loadings_` as a frame, with a row for each feature and a column for each factor."""
         import pandas  # type: ignore[import-untyped, unused-ignore]
 
-        return pandas.DataFrame(self.loadings_, self.feature_names_, self.get_feature_names_out(), copy=True)
+        return pandas.DataFrame(
+            self.loadings_, pandas.Index(self._index), self.get_feature_names_out(), copy=True
+        )

@@ -41,6 +41,8 @@ class Weights(NamedTuple):
     features: Array | None = None
     # If given, NaN and this marker are read as the mean of their column.
     mean_fills: float | None = None
+    # As in `Data`.
+    column_epsilons: Array | None = None
 
 
 class Settings(TypedDict):

@@ -24,7 +24,6 @@ class Variables:
         import pandas  # type: ignore[import-untyped, unused-ignore]
 
         tables = {"loadings": self.loadings, "cos2": self.cos2, "contributions": self.contributions}
-        frames = {
-            name: pandas.DataFrame(table, self.features, self.components) for name, table in tables.items()
-        }
+        index = pandas.Index(self.features.tolist())
+        frames = {name: pandas.DataFrame(table, index, self.components) for name, table in tables.items()}
         return pandas.concat(frames, axis=1)

@@ -1,15 +1,20 @@
 """Checking that two labelled arguments, which are paired by position, list their labels in one order."""
 
+import sys
 from typing import Any
 
 from .._loaded import is_instance
-from .._types import Matrix
+from .._types import Labels, Matrix
+from . import xarray
 
 
 def require_aligned(first: Matrix, second: Matrix, names: tuple[str, str], axis: int = 0) -> None:
     """Refuses `second` if its rows have other labels than `axis` of `first`."""
-    ours, theirs = _index(first, axis), _index(second, 0)
-    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
+    # The index of a Dask collection takes a pass, so it is only computed if there is one to compare it with.
+    if (theirs := _index(second, 0)) is None or (ours := _index(first, axis)) is None:
+        return
+    ours, theirs = (index.compute() if hasattr(index, "compute") else index for index in (ours, theirs))
+    if len(ours) != len(theirs) or ours.equals(theirs):
         return
     ours, theirs = ours.tolist(), theirs.tolist()
     # A default range is no labels, unless the other side is that range in another order.
@@ -25,9 +30,21 @@ def require_aligned(first: Matrix, second: Matrix, names: tuple[str, str], axis:
     )
 
 
+def column_labels(X: Matrix) -> Labels | None:
+    """Those of a frame, a table or a `DataArray`, without reading it."""
+    if is_instance(X, "xarray", "DataArray"):
+        return xarray.column_labels(X) if X.ndim == 2 else None
+    if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
+        return list(X.schema.names)
+    return list(getattr(X, "columns", ())) or None
+
+
 def _index(X: Matrix, axis: int) -> Any:
     if is_instance(X, "pandas", "DataFrame") or is_instance(X, "pandas", "Series"):
         return X.axes[axis] if axis < X.ndim else None
-    if is_instance(X, "xarray", "DataArray") and axis < X.ndim:
-        return X.indexes.get(X.dims[axis])
-    return None
+    if axis == 1:
+        # The other side has an index, so pandas is loaded.
+        return (labels := column_labels(X)) and sys.modules["pandas"].Index(labels)
+    if is_instance(X, "dask.dataframe", "DataFrame") or is_instance(X, "dask.dataframe", "Series"):
+        return X.index
+    return X.indexes.get(X.dims[0]) if is_instance(X, "xarray", "DataArray") and X.ndim else None

@@ -122,6 +122,10 @@ def plain_tensor(tensor: Any, name: str = "X") -> Any:
     """`tensor`, on its own device, as strided values without a gradient."""
     if tensor.layout != sys.modules["torch"].strided:
         raise TypeError(f"{name} is a sparse tensor; pass a dense tensor or a SciPy sparse matrix")
+    if is_instance(tensor, "torch.masked", "MaskedTensor"):
+        raise TypeError(
+            f"{name} is a MaskedTensor; pass {name}.to_tensor(torch.nan), which has NaN in the gaps"
+        )
     return tensor.detach().resolve_neg()
 
 

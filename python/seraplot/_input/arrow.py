@@ -10,7 +10,7 @@ from pyarrow import types
 from .._data import Data
 from .._types import Array, Matrix
 from . import read
-from .tables import float_type, is_stored_index, not_numbers, ragged, read_chunks
+from .tables import column_epsilons, float_type, is_stored_index, not_numbers, ragged, read_chunks
 
 NARROW_FLOATS = {pa.float16().id: np.dtype(np.float16), pa.float32().id: np.dtype(np.float32)}
 
@@ -19,7 +19,7 @@ def read_table(X: Matrix) -> Data:
     table = X.select(feature_positions(X.schema))
     if is_one_vector_column(table.schema):
         return read_column(table.column(0))
-    return read(table_values(table), table.schema.names)
+    return read(table_values(table), table.schema.names).typed(epsilons(table.schema))
 
 
 def read_column(X: Matrix) -> Data:
@@ -60,6 +60,10 @@ def table_values(table: Any) -> Array:
             target[start : start + len(chunk)] = _numbers(chunk)
             start += len(chunk)
     return values
+
+
+def epsilons(schema: Any) -> Array | None:
+    return column_epsilons(NARROW_FLOATS.get(_value_type(kind).id) for kind in schema.types)
 
 
 def vector_width(column: Any) -> int:

@@ -37,7 +37,7 @@ def read_frame(X: Matrix) -> Data:
     partitions = [[partition] for partition in X.to_delayed()]
     chunks = Chunks(partitions, no_rows.shape[1], stored_dtype(no_rows), None)
     chunks.names = no_rows.names
-    return DaskData(chunks, partitions[0][0], no_rows.names)
+    return DaskData(chunks, partitions[0][0], no_rows.names).typed(no_rows.column_epsilons)
 
 
 class Chunks:

@@ -11,7 +11,7 @@ from .._data import Data
 from .._types import Array, Matrix
 from . import read
 from .records import holds_rows
-from .tables import float_type, not_numbers
+from .tables import column_epsilons, float_type, not_numbers
 
 
 def read_frame(X: Matrix) -> Data:
@@ -23,16 +23,17 @@ def read_frame(X: Matrix) -> Data:
     if len(dtypes) == 1 and _holds_vectors(X.iloc[:, 0]):
         return read_series(X.iloc[:, 0])
     common = float_type(map(_numpy_type, distinct))
+    epsilons = column_epsilons(map(_numpy_type, dtypes))
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in distinct):
-        return read(X.to_numpy(common), names)
+        return read(X.to_numpy(common), names).typed(epsilons)
     columns = [column for _, column in X.items()]
     # `get_dummies(sparse=True)` leaves the numeric columns dense.
     if 2 * sum(map(_is_sparse, dtypes)) > len(dtypes):
-        return Data(_compressed_columns(columns, X.shape, common), X.shape, names)
+        return Data(_compressed_columns(columns, X.shape, common), X.shape, names).typed(epsilons)
     values = np.empty(X.shape, common, order="F")
     for target, column in zip(values.T, columns, strict=True):
         target[:] = _floats(column, common)
-    return read(values, names)
+    return read(values, names).typed(epsilons)
 
 
 def read_series(X: Matrix) -> Data:
@@ -46,6 +47,8 @@ def _holds_vectors(column: Any) -> bool:
 
 
 def _numpy_type(dtype: Any) -> Any:
+    if isinstance(dtype, pd.CategoricalDtype):
+        dtype = dtype.categories.dtype
     return dtype.subtype if isinstance(dtype, pd.SparseDtype) else getattr(dtype, "numpy_dtype", dtype)
 
 

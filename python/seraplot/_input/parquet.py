@@ -89,4 +89,4 @@ def _read(schema: Any, n: int, batches: Batches) -> Data:
             start += len(batch)
 
     rows = blocks.Rows((n, p), sample.dtype, lambda height: regrouped(decoded(height), height))
-    return blocks.FileData(rows, None if holds_vectors else schema.names)
+    return blocks.FileData(rows, None if holds_vectors else schema.names).typed(arrow.epsilons(schema))

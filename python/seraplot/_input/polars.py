@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from .._data import Data
 from .._types import Matrix
 from . import read
-from .tables import is_stored_index, not_numbers, ragged, read_chunks
+from .tables import column_epsilons, is_stored_index, not_numbers, ragged, read_chunks
 
 # Older releases have no Float16.
-NARROW_FLOATS = {pl.Float32, getattr(pl, "Float16", pl.Float32)}
+NARROW_FLOATS: dict[Any, Any] = {
+    getattr(pl, "Float16", pl.Float32): np.dtype(np.float16),
+    pl.Float32: np.dtype(np.float32),
+}
 # These have a NumPy twin, so one block of them is read in place.
 TWINS = {
     *NARROW_FLOATS,
@@ -36,10 +40,11 @@ def read_frame(X: Matrix) -> Data:
     for dtype in sorted(distinct, key=dtypes.index):
         if not _is_number(dtype):
             raise not_numbers(X.columns[dtypes.index(dtype)], dtype)
+    epsilons = column_epsilons(map(NARROW_FLOATS.get, dtypes))
     # Beside a Float64 column, `to_numpy` widens the others itself.
     ready = distinct <= TWINS and (len(distinct) == 1 or pl.Float64 in distinct)
-    common = pl.Float32 if distinct <= NARROW_FLOATS else pl.Float64
-    return read((X if ready else X.cast(common)).to_numpy(), X.columns)
+    common = pl.Float32 if distinct <= NARROW_FLOATS.keys() else pl.Float64
+    return read((X if ready else X.cast(common)).to_numpy(), X.columns).typed(epsilons)
 
 
 def read_series(X: Matrix) -> Data:

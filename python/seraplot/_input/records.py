@@ -9,8 +9,8 @@ from .._columns import positions
 from .._data import Data
 from .._loaded import is_instance
 from .._types import Array, Labels, Matrix
-from . import arrays, read
-from .tables import float_type, not_numbers, ragged
+from . import arrays, read, xarray
+from .tables import column_epsilons, float_type, not_numbers, ragged
 
 
 def read_array(X: Array) -> Data:
@@ -54,7 +54,8 @@ def _read_fields(X: Array, names: Labels) -> Data:
     values = arrays.as_array(stack(columns).T)
     arrays.require_matrix(values.shape)
     values = arrays.numbers(values)
-    return read(values.astype(float_type([column.dtype for column in columns]), copy=False), names)
+    dtypes = [column.dtype for column in columns]
+    return read(values.astype(float_type(dtypes), copy=False), names).typed(column_epsilons(dtypes))
 
 
 def _aligned(X: Sequence[Any]) -> tuple[list[Any], Labels | None]:
@@ -77,8 +78,8 @@ def _split(row: Any) -> tuple[Any, Labels | None]:
         return list(row.values()), list(row)
     if is_instance(row, "pandas", "Series"):
         return row.to_numpy(), row.index.tolist()
-    if is_instance(row, "xarray", "DataArray") and row.ndim == 1 and row.dims[0] in row.indexes:
-        return row.to_numpy(), row.indexes[row.dims[0]].tolist()
+    if is_instance(row, "xarray", "DataArray") and row.ndim == 1:
+        return row.to_numpy(), xarray.column_labels(row)
     if isinstance(row, np.void | np.ma.mvoid) and row.dtype.names:
         return [row[name] for name in row.dtype.names], list(row.dtype.names)
     # Named tuples, and the rows of SQLAlchemy and Spark.

@@ -16,7 +16,10 @@ def batches_of(X: Matrix) -> Iterator[Matrix] | None:
 
 
 class Stream(Data):
-    """The first batch that has rows gives the columns. The number of rows reads 0, as it is unknown."""
+    """The first batch that has rows gives the columns. The number of rows reads 0, as it is unknown.
+
+    `column_epsilons` are those of the batch that is being fed.
+    """
 
     def __init__(self, batches: Iterator[Data]) -> None:
         # A lazy batch may not know its rows yet.
@@ -25,6 +28,7 @@ class Stream(Data):
             raise ValueError("X gave no rows. An iterator can be read only once")
         _, batch = first
         super().__init__(None, (0, batch.shape[1]), batch.names)
+        self.dimensions = batch.dimensions
         self._batches = chain([first], filled)
         self._call = Call()
 
@@ -37,6 +41,7 @@ class Stream(Data):
             try:
                 _columns.check(batch, columns, "IncrementalPCA")
                 batch.attend(self._call)
+                self.column_epsilons = batch.column_epsilons
                 _columns.naming(batch.names, add)(batch.native)
             except ValueError as error:
                 raise ValueError(f"{str(error).rstrip()} (within batch {number} of X)") from None

@@ -38,6 +38,15 @@ def float_type(dtypes: Iterable[Any]) -> type[np.floating[Any]]:
     return np.float16 if codes == {"e"} else np.float32 if codes <= {"e", "f"} else np.float64
 
 
+def column_epsilons(dtypes: Iterable[Any]) -> Array | None:
+    """`Data.column_epsilons` for columns of these NumPy types. All but narrow floats count as exact."""
+    codes = [getattr(dtype, "char", "d") for dtype in dtypes]
+    epsilons = {code: float(np.finfo(code).eps) for code in "ef" if code in codes}
+    if not epsilons or set(codes) == {"f"}:
+        return None
+    return np.array([epsilons.get(code, 0.0) for code in codes])
+
+
 def read_chunks(chunks: list[Array]) -> Data:
     """The matrix whose rows are those of `chunks`, in place."""
     if len(chunks) == 1:

@@ -120,7 +120,7 @@ def correlation_circle(
         ax.scatter(x, y, s=size, color="0.65", linewidths=0, rasterized=len(others) > 5000)
         remarks.append(f"arrows: longest {len(chosen):,} of {len(tips):,} features")
     names = Names(ax, others, note(ax, remarks))
-    names.add_arrows(tips[chosen], list(variables.features[chosen]), {"color": "C0"} | style)
+    names.add_arrows(tips[chosen], list(map(str, variables.features[chosen])), {"color": "C0"} | style)
     ticks = np.linspace(-1, 1, 5)
     # Room at the sides for the names.
     ax.set(xlim=(-1.85, 1.85), ylim=(-1.2, 1.2), xticks=ticks, yticks=ticks, aspect="equal")

@@ -82,6 +82,8 @@ pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bo
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
     fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
     fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
+    let units = pca.constant_units.map(|units| export(py, units, Precision::Double));
+    fitted.set_item(intern!(py, "_constant_units"), units.transpose()?)?;
     fitted.set_item(intern!(py, "feature_std_"), export(py, pca.feature_std, precision)?)?;
     fitted.set_item(intern!(py, "noise_variance_"), pca.noise_variance)?;
     fitted.set_item(intern!(py, "n_samples_"), pca.samples)?;
@@ -129,7 +131,7 @@ pub fn fit_pca<'py>(
                  or a scale other than True and False; give a number or a fraction"
             )));
         }
-        let curve = resampling::choose(py, &x, rule, &params, &call)?;
+        let curve = resampling::choose(py, &x, rule, &params, &weighting, &call)?;
         params.rank = Rank::Count(curve.rank);
         evidence = Some(resampling::curve_attribute(py, rule, curve)?);
     } else {
@@ -182,17 +184,21 @@ pub fn fit_truncated_svd<'py>(
     Ok(fitted)
 }
 
-struct Decompose(Option<usize>, Options);
+struct Decompose {
+    k: Option<usize>,
+    options: Options,
+    column_epsilons: Option<Array1<f64>>,
+}
 
 impl Job for Decompose {
     type Output = Svd;
 
     fn least_columns(&self, shape: [usize; 2]) -> usize {
-        self.0.map_or(Rank::All, Rank::Count).at_most(shape)
+        self.k.map_or(Rank::All, Rank::Count).at_most(shape)
     }
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Svd> {
-        seraplot::svd(cx, op, self.0, &self.1)
+        seraplot::svd(cx, op, self.k, &self.options, self.column_epsilons)
     }
 }
 
@@ -201,15 +207,24 @@ pub fn svd<'py>(
     py: Python<'py>,
     x: Held,
     k: Option<&Bound<PyAny>>,
+    weights: Weights,
     settings: Settings,
     call: Call,
 ) -> PyResult<[Bound<'py, PyAny>; 3]> {
-    let job = Decompose(k.map(|k| count("k", k)).transpose()?, settings.options()?);
+    let job = Decompose {
+        k: k.map(|k| count("k", k)).transpose()?,
+        options: settings.options()?,
+        column_epsilons: weights.column_epsilons(),
+    };
     let (Svd { u, s, vt }, precision) = run(py, &x, &call, job)?;
     Ok([export(py, u, precision)?, export_finite(py, SINGULAR, s, precision)?, export(py, vt, precision)?])
 }
 
-struct Ridge(Array1<f64>, Array1<f64>);
+struct Ridge {
+    y: Array1<f64>,
+    alphas: Array1<f64>,
+    column_epsilons: Option<Array1<f64>>,
+}
 
 impl Job for Ridge {
     type Output = Array2<f64>;
@@ -219,7 +234,7 @@ impl Job for Ridge {
     }
 
     fn run(self, cx: &Context, op: &impl Operator) -> seraplot::Result<Array2<f64>> {
-        seraplot::ridge(cx, op, self.0.view(), self.1.view())
+        seraplot::ridge(cx, op, self.y.view(), self.alphas.view(), self.column_epsilons)
     }
 }
 
@@ -228,9 +243,15 @@ pub fn ridge<'py>(
     x: Held,
     y: &Bound<'py, PyAny>,
     alphas: &Bound<PyAny>,
+    weights: Weights,
     call: Call,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (path, precision) = run(y.py(), &x, &call, Ridge(vector("y", y)?, vector("alphas", alphas)?))?;
+    let job = Ridge {
+        y: vector("y", y)?,
+        alphas: vector("alphas", alphas)?,
+        column_epsilons: weights.column_epsilons(),
+    };
+    let (path, precision) = run(y.py(), &x, &call, job)?;
     export_finite(y.py(), "the ridge coefficients", path, precision)
 }
 

@@ -92,14 +92,16 @@ impl Accumulator {
 
     /// Takes in a batch. On an error nothing has changed.
     fn add(&self, py: Python, x: Held, weights: Weights, call: Call) -> PyResult<()> {
+        let epsilons = weights.column_epsilons();
         let weights = weights.samples()?;
         let input = x.input()?;
         call.run(py, |cx| {
-            self.with(|state| match (state.is_few(input.shape()[0]), input) {
+            let add = |state: &mut seraplot::Accumulator| match (state.is_few(input.shape()[0]), input) {
                 (true, Input::Dense(x)) => state.add_few(cx, x, weights),
                 (true, Input::Sparse(x)) => state.add_few_sparse(cx, &x.checked(cx)?, weights),
                 (_, input) => input.run(cx, Add { state, weights }),
-            })
+            };
+            self.with(|state| state.with_column_epsilons(epsilons, add))
         })
     }
 

@@ -56,6 +56,7 @@ impl<'py> Attributes<'py> {
         Ok(Model {
             explained_variance: self.read(intern!(py, "explained_variance_"), numbers)?.flatten(),
             singular_values: self.read(intern!(py, "singular_values_"), numbers)?.flatten(),
+            constant_units: self.read(intern!(py, "_constant_units"), numbers)?.flatten(),
             noise_variance: self.read(intern!(py, "noise_variance_"), number)?,
             samples: self.read(intern!(py, "n_samples_"), count)?,
             ..model

@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use seraplot::{PcaParams, Precision, RankCurve, Resampling};
+use seraplot::{PcaParams, Precision, RankCurve, Resampling, Weighting};
 
 use crate::arrays::export;
 use crate::call::Call;
@@ -19,10 +19,13 @@ pub fn choose(
     x: &Held,
     rule: Resampling,
     params: &PcaParams,
+    weighting: &Weighting,
     call: &Call,
 ) -> PyResult<RankCurve> {
     let kind = match x.input()? {
-        Input::Dense(x) => return call.run(py, |cx| rule.choose(cx, x, params)),
+        Input::Dense(x) => {
+            return call.run(py, |cx| rule.choose(cx, x, params, weighting.column_epsilons.clone()));
+        }
         Input::Sparse(_) => "is sparse",
         Input::Blocks(_) => "is read in blocks, as files and Dask collections are",
         #[cfg(feature = "cuda")]

@@ -17,6 +17,10 @@ pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
     record.set_item("epsilon_squares", state.epsilon_squares)?;
     record.set_item("all_single", state.all_single)?;
     put(&record, "waiting", state.waiting)?;
+    state
+        .column_epsilon_squares
+        .map(|squares| put(&record, "column_epsilon_squares", squares))
+        .transpose()?;
     // What weights add is only there if it says something.
     if state.waiting_weights.iter().any(|&weight| weight != 1.0) {
         put(&record, "waiting_weights", Array1::from(state.waiting_weights))?;
@@ -72,6 +76,7 @@ fn read_unchecked(record: &Bound<PyAny>) -> PyResult<Accumulator> {
         summary: record.contains("rows")?.then(|| read_summary(record)).transpose()?,
         waiting,
         epsilon_squares: record.get_item("epsilon_squares")?.extract()?,
+        column_epsilon_squares: optional(record, "column_epsilon_squares")?,
         all_single: record.get_item("all_single")?.extract()?,
     })
 }

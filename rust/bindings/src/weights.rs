@@ -16,6 +16,7 @@ pub struct Weights<'py> {
     samples: Option<PyReadonlyArray1<'py, f64>>,
     features: Option<PyReadonlyArray1<'py, f64>>,
     mean_fills: Option<f64>,
+    column_epsilons: Option<PyReadonlyArray1<'py, f64>>,
 }
 
 impl Weights<'_> {
@@ -27,6 +28,10 @@ impl Weights<'_> {
         self.features.as_ref().map(|weights| weights.as_array().to_owned())
     }
 
+    pub fn column_epsilons(&self) -> Option<Array1<f64>> {
+        self.column_epsilons.as_ref().map(|epsilons| epsilons.as_array().to_owned())
+    }
+
     /// For data with this many rows.
     pub fn weighting(&self, rows: usize, divisors: Option<Divisors>) -> PyResult<Weighting> {
         let samples = self.samples()?.map_or(Ok(None), |weights| RowWeights::new(weights, rows));
@@ -35,6 +40,7 @@ impl Weights<'_> {
             features: self.features(),
             divisors,
             mean_fills: self.mean_fills,
+            column_epsilons: self.column_epsilons(),
         })
     }
 }

@@ -53,7 +53,7 @@ impl Model {
         let shape = (self.terms.len(), self.terms[0].len());
         let terms = Array2::from_shape_fn(shape, |(i, j)| self.terms[i][j] / self.seconds[i]);
         let rest = Array1::from_shape_fn(shape.0, |i| 1.0 - self.known[i] / self.seconds[i]);
-        let fitted = ridge(cx, &Dense::from(terms.view()), rest.view(), array![0.0].view());
+        let fitted = ridge(cx, &Dense::from(terms.view()), rest.view(), array![0.0].view(), None);
         let mut ratios: Vec<_> = self.predicted.iter().zip(&self.seconds).map(|(a, b)| a / b).collect();
         ratios.sort_by(f64::total_cmp);
         let [least, middle, most] = [0, ratios.len() / 2, ratios.len() - 1].map(|rank| ratios[rank]);

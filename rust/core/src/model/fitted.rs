@@ -28,6 +28,9 @@ pub struct Model<'a> {
     pub exact_mean: Option<ExactMean>,
     /// The divisor of each feature. `None` is 1. Infinity leaves a feature out: it is never looked at.
     pub scale: Option<Array1<f64>>,
+    /// Further divisors for Q and the likelihood alone. They are above 1 for a column that counts as constant
+    /// and is so large that its rounding would otherwise show there.
+    pub constant_units: Option<Array1<f64>>,
     /// The variance of each score.
     pub explained_variance: Option<Array1<f64>>,
     /// With `samples`, they stand in for a variance that has overflowed or underflowed.
@@ -57,6 +60,7 @@ impl<'a> Model<'a> {
             mean: None,
             exact_mean: None,
             scale: None,
+            constant_units: None,
             explained_variance: None,
             singular_values: None,
             noise_variance: None,
@@ -86,6 +90,20 @@ impl<'a> Model<'a> {
     /// The divisors as factors from scaled units back to those of X. A feature that is left out has 0.
     pub(super) fn units(&self) -> Result<Option<Array1<f64>>> {
         Ok(self.divisors()?.map(|all| all.mapv(|divisor| if divisor.is_finite() { divisor } else { 0.0 })))
+    }
+
+    /// Those that were fitted to another number of columns are ignored.
+    pub(super) fn checked_constant_units(&self) -> Option<&Array1<f64>> {
+        self.constant_units.as_ref().filter(|units| units.len() == self.components.dim()[1])
+    }
+
+    /// The divisors for a row's distance from the model.
+    pub(super) fn divisors_of_residuals(&self) -> Result<Option<Array1<f64>>> {
+        let divisors = self.divisors()?;
+        Ok(match self.checked_constant_units() {
+            Some(units) => Some(divisors.into_iter().fold(units.clone(), |units, divisors| units * divisors)),
+            None => divisors.cloned(),
+        })
     }
 
     /// The number of axes, and of the features that are not left out.
@@ -175,6 +193,7 @@ impl Pca {
             mean: Some(self.mean.clone()),
             exact_mean: self.exact_mean(Precision::Double),
             scale: self.scale.clone(),
+            constant_units: self.constant_units.clone(),
             explained_variance: Some(self.explained_variance.clone()),
             singular_values: Some(self.singular_values.clone()),
             noise_variance: Some(self.noise_variance),

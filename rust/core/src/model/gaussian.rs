@@ -19,7 +19,7 @@ impl<'a> Model<'a> {
     /// Hotelling's T²: the sum of squared whitened scores.
     pub fn hotelling(&self) -> Result<Quadratic<'a>> {
         Ok(Quadratic {
-            map: self.scores(Some(self.deviations()?))?,
+            map: self.scores(self.divisors()?, Some(self.deviations()?))?,
             inside: 1.0,
             outside: 0.0,
             constant: 0.0,
@@ -33,7 +33,7 @@ impl<'a> Model<'a> {
         self.require_orthonormal(self.probe())
             .or_else(|_| self.require_orthonormal(self.gram_times(&self.probe())))?;
         Ok(Quadratic {
-            map: self.scores(None)?,
+            map: self.scores(self.divisors_of_residuals()?.as_ref(), None)?,
             inside: 0.0,
             outside: 1.0,
             constant: 0.0,
@@ -69,7 +69,7 @@ impl<'a> Model<'a> {
             inside: -0.5,
             reprojects: self.rounding_swamps_residual(),
             outside: noise.map_or(0.0, |noise| -0.5 / noise),
-            map: self.scores(Some(deviations))?,
+            map: self.scores(self.divisors_of_residuals()?.as_ref(), Some(deviations))?,
         })
     }
 

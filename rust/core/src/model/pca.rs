@@ -42,6 +42,8 @@ pub struct Pca {
     pub mean_remainder: Array1<f64>,
     /// The columns' divisors over the roots of their weights, if they have either. A weight of 0 gives infinity.
     pub scale: Option<Array1<f64>>,
+    /// See [`Model::constant_units`](super::Model::constant_units).
+    pub constant_units: Option<Array1<f64>>,
     /// The standard deviation (n - 1) of each column, after scaling.
     pub feature_std: Array1<f64>,
     /// The discarded variance over p - k. Columns of weight 0 do not count.
@@ -130,6 +132,11 @@ impl Pca {
                     .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
                     .transpose()?,
             ),
+            constant_units: survey
+                .constant_units
+                .clone()
+                .map(|units| -> Result<_> { spread_row(units, 1.0) })
+                .transpose()?,
             feature_std: spread_row(survey.moments.scatter.diagonal().mapv(deviation), 0.0)?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
             samples,

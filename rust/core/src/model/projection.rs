@@ -9,7 +9,7 @@ use crate::pass::{Affine, Centring, Reading};
 impl<'a> Model<'a> {
     /// From data to scores.
     pub fn forward(&self) -> Result<Affine<'a>> {
-        self.scores(self.whitening()?)
+        self.scores(self.divisors()?, self.whitening()?)
     }
 
     /// From scores to data.
@@ -23,8 +23,11 @@ impl<'a> Model<'a> {
     }
 
     /// From data to scores that are divided by these deviations. A null direction has 0, and whitens to 0.
-    pub(super) fn scores(&self, deviations: Option<Array1<f64>>) -> Result<Affine<'a>> {
-        let divisors = self.divisors()?;
+    pub(super) fn scores(
+        &self,
+        divisors: Option<&Array1<f64>>,
+        deviations: Option<Array1<f64>>,
+    ) -> Result<Affine<'a>> {
         let reading = Reading {
             centring: self.centre(divisors)?.map_or(Centring::None, Centring::Explicit),
             scale: divisors.map(|divisors| divisors.recip()),

@@ -21,8 +21,14 @@ pub struct Svd {
     pub vt: Array2<f64>,
 }
 
-/// The thin SVD, or its `k` leading triplets.
-pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options) -> Result<Svd> {
+/// The thin SVD, or its `k` leading triplets. See [`Weighting::column_epsilons`] for the last argument.
+pub fn svd(
+    cx: &Context,
+    op: &impl Operator,
+    k: Option<usize>,
+    options: &Options,
+    column_epsilons: Option<Array1<f64>>,
+) -> Result<Svd> {
     /// `Uᵀ X V` may be this many roundings of `X v` off the diagonal.
     const SLACK: f64 = 16.0;
     let shape = whole_shape(op);
@@ -34,8 +40,9 @@ pub fn svd(cx: &Context, op: &impl Operator, k: Option<usize>, options: &Options
     rank.check(shape, false)?;
     let goal =
         Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
-    let Decomposition { survey, mut spectrum, is_graded, .. } =
-        decompose(cx, op, goal, &Weighting::default(), options)?;
+    let weighting = Weighting { column_epsilons, ..Default::default() };
+    weighting.counted_shape(shape)?;
+    let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
     let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
     let roundings = match is_graded {
         true => (weighted_squares(spectrum.axes.t(), survey.null.column_squares())
@@ -72,6 +79,7 @@ pub fn ridge(
     op: &impl Operator,
     y: ArrayView1<f64>,
     alphas: ArrayView1<f64>,
+    column_epsilons: Option<Array1<f64>>,
 ) -> Result<Array2<f64>> {
     let rows = op.facts().shape[0];
     require!(y.len() == rows, "y has {} values, but X has {rows} rows", y.len());
@@ -85,7 +93,7 @@ pub fn ridge(
     for alpha in alphas {
         require!((0.0..f64::INFINITY).contains(alpha), "alphas must be finite and at least 0, not {alpha}");
     }
-    let Svd { u, s, vt } = svd(cx, op, None, &Options::default())?;
+    let Svd { u, s, vt } = svd(cx, op, None, &Options::default(), column_epsilons)?;
     let along = cross_product(cx, u.view(), y.insert_axis(Axis(1)))?;
     let filter =
         |(i, j): (usize, usize)| if s[i] > 0.0 { along[[i, 0]] / (s[i] + alphas[j] / s[i]) } else { 0.0 };

@@ -3,7 +3,7 @@
 //! A *gap* is a NaN or the marker. r is a row of A with 0 in its gaps. Rows with no value or of weight 0 are left
 //! out, and columns whose scale is 0 are never looked at. Infinity is an error.
 
-use ndarray::Array2;
+use ndarray::{Array1, Array2};
 
 use super::Reading;
 use crate::kernel::systems::packed;
@@ -131,4 +131,6 @@ pub struct Conditional {
     pub loadings: Array2<f64>,
     /// σ.
     pub noise_deviation: f64,
+    /// Divisors in the reading that the density's constant does not count.
+    pub constant_units: Option<Array1<f64>>,
 }

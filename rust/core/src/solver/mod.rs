@@ -34,7 +34,7 @@ pub use report::Report;
 pub use spectrum::flip_signs;
 pub(crate) use spectrum::sign;
 pub(crate) use spectrum::{Spectrum, other_side};
-pub(crate) use survey::{Goal, Survey, Want, require_genotypes};
+pub(crate) use survey::{Goal, Survey, Want, jitter, require_genotypes, units_of_constants};
 pub use weighting::{Divisors, Weighting};
 
 #[cfg(doc)]

@@ -44,13 +44,13 @@ pub struct NullRule {
 }
 
 impl NullRule {
-    /// From `d²` and `r²` of a matrix of this many rows, whose values were stored with this eps.
-    pub fn new(squares: Array1<f64>, raw_squares: Array1<f64>, rows: usize, epsilon: f64) -> Self {
+    /// From `d²` and `r²` of a matrix of this many rows, whose columns were stored with these eps.
+    pub fn new(squares: Array1<f64>, raw_squares: Array1<f64>, rows: usize, epsilons: &Array1<f64>) -> Self {
         let mut stored = raw_squares;
         let (mut least, mut greatest) = (f64::INFINITY, 0f64);
         let (mut least_stored, mut greatest_stored) = (f64::INFINITY, 0f64);
         let mut varying = 0;
-        for (stored, &square) in stored.iter_mut().zip(&squares) {
+        for ((stored, &square), epsilon) in stored.iter_mut().zip(&squares).zip(epsilons) {
             *stored *= if square > 0.0 { (STORED_ROUNDINGS * epsilon).powi(2) } else { 0.0 };
             if square > 0.0 {
                 varying += 1;

@@ -43,6 +43,8 @@ pub struct Survey {
     pub null: NullRule,
     /// The spread that each column was divided by, if they were standardized. That of a constant column is 1.
     pub divisors: Option<Array1<f64>>,
+    /// See [`units_of_constants`].
+    pub constant_units: Option<Array1<f64>>,
 }
 
 impl Survey {
@@ -89,12 +91,19 @@ impl Survey {
     ) -> Result<Self> {
         let arithmetic =
             reading.quantized.take().map_or(Arithmetic::Float(reading.precision), |_| Arithmetic::Int16);
+        let epsilons = weighting.storage_epsilons(facts);
         let mut divisors = None;
+        let mut constant_units = None;
         if goal.standardize {
             let gain = match weighting.is_patterson() {
                 true => patterson_gain(&moments, reading.scale.as_ref()),
-                false => unit_variance_gain(&moments, reading.scale.as_ref(), facts.storage_epsilon),
+                false => unit_variance_gain(&moments, reading.scale.as_ref(), &epsilons),
             };
+            constant_units = units_of_constants(
+                |j| gain[j] == 0.0,
+                &moments.centre.in_units(reading.scale.as_ref()),
+                &epsilons,
+            );
             let mut scale = rescale(&mut moments, reading.scale, gain)?;
             divisors = Some(scale.mapv(|gain| if gain == 0.0 { 1.0 } else { gain.recip() }));
             unit = 1.0;
@@ -110,12 +119,8 @@ impl Survey {
         let centred = moments.scatter.diagonal().mapv(|squares| squares.max(0.0));
         let mut raw = moments.centre.scaled(reading.scale.as_ref());
         raw.zip_mut_with(&centred, |mean, squares| *mean = squares + moments.weight() * *mean * *mean);
-        let null = NullRule::new(
-            if goal.centre { centred } else { raw.clone() },
-            raw,
-            moments.rows,
-            facts.storage_epsilon,
-        );
+        let null =
+            NullRule::new(if goal.centre { centred } else { raw.clone() }, raw, moments.rows, &epsilons);
         let arithmetic = matches!(moments.scatter, Scatter::Full(_)).then_some(arithmetic);
         Ok(Self {
             goal,
@@ -126,6 +131,7 @@ impl Survey {
             arithmetic,
             null,
             divisors,
+            constant_units,
         })
     }
 
@@ -175,12 +181,32 @@ impl Survey {
 /// A column whose standard deviation is at most `2 eps |mean|` varies only by the rounding of its values, which
 /// scaling would blow up to a whole component. Its scale is 0. Types narrower than float32 count as float32,
 /// because real data often has only a few distinct values in them.
-fn unit_variance_gain(moments: &Moments, scale: Option<&Array1<f64>>, storage_epsilon: f64) -> Array1<f64> {
-    let rounding = STORED_ROUNDINGS * storage_epsilon.min(Precision::Single.epsilon());
+fn unit_variance_gain(moments: &Moments, scale: Option<&Array1<f64>>, epsilons: &Array1<f64>) -> Array1<f64> {
     let degrees = moments.degrees_of_freedom();
-    Zip::from(moments.scatter.diagonal()).and(&moments.centre.scaled(scale)).map_collect(|squares, mean| {
-        if (squares / degrees).sqrt() > rounding * mean.abs() { (degrees / squares).sqrt() } else { 0.0 }
-    })
+    Zip::from(moments.scatter.diagonal()).and(&moments.centre.scaled(scale)).and(epsilons).map_collect(
+        |squares, &mean, &epsilon| {
+            if (squares / degrees).sqrt() > jitter(mean, epsilon) { (degrees / squares).sqrt() } else { 0.0 }
+        },
+    )
+}
+
+/// The greatest standard deviation of a column that counts as constant.
+pub fn jitter(mean: f64, epsilon: f64) -> f64 {
+    STORED_ROUNDINGS * epsilon.min(Precision::Single.epsilon()) * mean.abs()
+}
+
+/// The units in which residuals are measured, if any is above 1. That of a constant column is so large that its
+/// jitter adds at most 1e-4 to Q, on average.
+pub fn units_of_constants(
+    is_constant: impl Fn(usize) -> bool,
+    means: &Array1<f64>,
+    epsilons: &Array1<f64>,
+) -> Option<Array1<f64>> {
+    const JITTERS: f64 = 100.0;
+    let units = Zip::indexed(means).and(epsilons).map_collect(|j, &mean, &epsilon| {
+        if is_constant(j) { (JITTERS * jitter(mean, epsilon)).max(1.0) } else { 1.0 }
+    });
+    units.iter().any(|&unit| unit > 1.0).then_some(units)
 }
 
 /// The factors that make the whole scale `1 / √(f (1 - f))`, with `f = mean / 2`, and 0 where one allele is absent.

@@ -31,6 +31,8 @@ pub struct Weighting {
     pub divisors: Option<Divisors>,
     /// If given, cells that hold NaN or this marker are read as the mean of the others in their column.
     pub mean_fills: Option<f64>,
+    /// The eps of the type that each column had, if X was made of columns of several types.
+    pub column_epsilons: Option<Array1<f64>>,
 }
 
 /// What each column is divided by.
@@ -65,6 +67,8 @@ impl Weighting {
                 );
             }
         }
+        let types = self.column_epsilons.as_ref().map_or(p, Array1::len);
+        require!(types == p, "X has {p} columns, but the types of {types}");
         Ok(shape)
     }
 
@@ -78,6 +82,14 @@ impl Weighting {
 
     fn counts(&self, column: usize) -> bool {
         self.features.as_ref().is_none_or(|weights| weights[column] > 0.0)
+    }
+
+    /// The relative rounding that storing may have caused in each column.
+    pub(crate) fn storage_epsilons(&self, facts: &Facts) -> Array1<f64> {
+        match &self.column_epsilons {
+            Some(epsilons) => epsilons.mapv(|epsilon| epsilon.max(facts.storage_epsilon)),
+            None => Array1::from_elem(facts.shape[1], facts.storage_epsilon),
+        }
     }
 
     pub(crate) fn is_patterson(&self) -> bool {
@@ -117,6 +129,7 @@ impl Weighting {
             features: self.features.as_ref().map(select),
             divisors,
             samples: self.samples.clone(),
+            column_epsilons: self.column_epsilons.as_ref().map(select),
             ..*self
         })
     }

@@ -175,7 +175,9 @@ impl<'a> IncompleteRows<'a> {
         let form = &Quadratic { map: of_completed(&form.map), ..*form };
         let complete = self.model.loadings.pow2().sum_axis(Axis(0)).mapv(f64::ln_1p).sum();
         let width = TAU.sqrt() * self.model.noise_deviation;
-        let log_widths = Vec::from_iter(self.loader.gain.iter().map(|gain| (width / gain.abs()).ln()));
+        let unit = |j: usize| self.model.constant_units.as_ref().map_or(1.0, |units| units[j]);
+        let gains = self.loader.gain.iter().enumerate();
+        let log_widths = Vec::from_iter(gains.map(|(j, gain)| (width / (gain.abs() * unit(j))).ln()));
         self.for_tiles(cx, out, |cx, rows, scratch, mut out| {
             self.complete(cx, rows, scratch)?;
             Dense::from(scratch.tile.cells.view()).measure_in(cx, form, out.view_mut())?;

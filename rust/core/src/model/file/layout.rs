@@ -11,7 +11,8 @@ pub type Shapes<'a> = BTreeMap<String, &'a [usize]>;
 const ESTIMATORS: [&str; 3] = ["PCA", "IncrementalPCA", "TruncatedSVD"];
 const FOR_EACH_COMPONENT: [&str; 3] =
     ["explained_variance_", "explained_variance_ratio_", "singular_values_"];
-const FOR_EACH_FEATURE: [&str; 4] = ["mean_", "scale_", "_exact_mean.rounded", "_exact_mean.remainder"];
+const FOR_EACH_FEATURE: [&str; 5] =
+    ["mean_", "scale_", "_constant_units", "_exact_mean.rounded", "_exact_mean.remainder"];
 const LABELS: [&str; 2] = ["feature_names_in_", "_column_labels"];
 
 /// The size of the file does not bound the other dimension of an empty tensor.

@@ -78,6 +78,7 @@ impl ModelFile {
             mean: self.vector("mean_"),
             exact_mean: exact_mean.map(|(rounded, remainder)| ExactMean { rounded, remainder }),
             scale: self.vector("scale_"),
+            constant_units: self.vector("_constant_units"),
             explained_variance: self.vector("explained_variance_"),
             singular_values: self.vector("singular_values_"),
             noise_variance: self.document["noise_variance_"].as_f64().or_else(overflowed_noise),

@@ -40,6 +40,8 @@ pub struct Accumulator {
     pub halflife: Option<f64>,
     /// The sum, over all rows, of the squared eps of the type that each was stored in.
     pub epsilon_squares: f64,
+    /// The same for each column, over the batches that were made of columns of several types.
+    pub column_epsilon_squares: Option<Array1<f64>>,
     /// Whether every batch gives a float32 model, which makes this one so.
     pub all_single: bool,
 }
@@ -67,6 +69,7 @@ impl Accumulator {
             feature_weights: None,
             halflife: None,
             epsilon_squares: 0.0,
+            column_epsilon_squares: None,
             all_single: true,
         })
     }
@@ -106,9 +109,10 @@ impl Accumulator {
             Some(summary) => summary.flaw(p, self.solver),
             None => None,
         };
-        match flaw.or_else(|| {
-            (!(0.0..=self.shape()[0] as f64).contains(&self.epsilon_squares)).then_some("record of types")
-        }) {
+        let is_sum = |squares: &f64| (0.0..=self.shape()[0] as f64).contains(squares);
+        let has_types = is_sum(&self.epsilon_squares)
+            && self.column_epsilon_squares.iter().all(|all| all.len() == p && all.iter().all(is_sum));
+        match flaw.or((!has_types).then_some("record of types")) {
             Some(part) => Err(Error::Invalid(format!(
                 "the stored state of this IncrementalPCA is damaged, in its {part}"
             ))),
@@ -169,6 +173,24 @@ impl Accumulator {
         self.hold(cx, rows.into(), weights).map(|rows| self.record(rows, x.stored()))
     }
 
+    /// Takes in a batch by `add`, and notes its [`Weighting::column_epsilons`].
+    pub fn with_column_epsilons(
+        &mut self,
+        epsilons: Option<Array1<f64>>,
+        add: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let before = self.shape()[0];
+        epsilons.iter().try_for_each(|epsilons| self.admit_batch([1, epsilons.len()]))?;
+        add(self)?;
+        let rows = (self.shape()[0] - before) as f64;
+        epsilons.iter().for_each(|epsilons| self.add_column_squares(&(epsilons.pow2() * rows)));
+        Ok(())
+    }
+
+    fn add_column_squares(&mut self, squares: &Array1<f64>) {
+        *self.column_epsilon_squares.get_or_insert_with(|| Array1::zeros(squares.len())) += squares;
+    }
+
     /// Takes in the rows that another has seen. Under a half-life they count as the later ones.
     pub fn merge(&mut self, cx: &Context, other: &Self) -> Result<()> {
         self.admit_batch([other.shape()[0].max(1), other.shape()[1]])?;
@@ -190,6 +212,7 @@ impl Accumulator {
             self.clear_waiting();
         }
         self.epsilon_squares += other.epsilon_squares;
+        other.column_epsilon_squares.iter().for_each(|squares| self.add_column_squares(squares));
         self.all_single &= other.all_single;
         Ok(())
     }
@@ -241,10 +264,12 @@ impl Accumulator {
             element: if self.all_single { Element::F32 } else { Element::F64 },
             ..Facts::dense(self.shape(), Element::F64)
         };
+        let column_epsilons =
+            self.column_epsilon_squares.as_ref().map(|squares| (squares / self.shape()[0] as f64).sqrt());
         whole.expect("there are rows").solve(
             cx,
             params,
-            &Weighting { divisors, ..self.weighting() },
+            &Weighting { divisors, column_epsilons, ..self.weighting() },
             facts,
             self.solver,
         )

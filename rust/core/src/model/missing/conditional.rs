@@ -29,6 +29,7 @@ impl Model<'_> {
             reading,
             loadings: self.components.t().to_array()? * lengths,
             noise_deviation: noise,
+            constant_units: self.checked_constant_units().cloned(),
         })
     }
 }

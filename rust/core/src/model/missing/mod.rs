@@ -120,7 +120,7 @@ impl IncompletePca {
             passes.count.set(passes.count.get() + 1);
             require_genotypes(&op.extent_under(cx, &reading)?, &op.facts())?;
         }
-        let units = Units::of(&mut observed, params.scale, weighting, element);
+        let units = Units::of(&mut observed, params.scale, weighting, &op.facts());
         let columns = &Columns::new(passes, &observed, units.gain.clone());
         let k = checked_rank(params.rank, [observed.rows, columns.used.len()])?;
 
@@ -162,6 +162,7 @@ fn mean_filled(
         features: weighting.masking().scale,
         divisors: Some(Divisors::Given(gain.recip())),
         mean_fills: Some(marker.unwrap_or(f64::NAN)),
+        column_epsilons: weighting.column_epsilons.clone(),
     };
     let options = Options { tol: Some(START_TOL), ..params.options };
     let pca = Pca::fit_weighted(passes.cx, op, &PcaParams { scale: false, options, ..*params }, &weighting)?;

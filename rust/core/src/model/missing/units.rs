@@ -4,9 +4,10 @@ use ndarray::{Array1, Zip};
 
 use super::Estimate;
 use super::observed::{Columns, Observed};
-use crate::base::{Element, Result, zeros};
+use crate::base::{Result, zeros};
 use crate::model::Pca;
-use crate::solver::{Report, Weighting, flip_signs};
+use crate::pass::Facts;
+use crate::solver::{Report, Weighting, flip_signs, jitter, units_of_constants};
 
 /// What a constant column is divided by, beside its mean, to leave nothing of its rounding.
 const SILENCING: f64 = 1e30;
@@ -16,6 +17,7 @@ pub struct Units {
     pub gain: Array1<f64>,
     /// The model's divisors.
     divisors: Option<Array1<f64>>,
+    constant_units: Option<Array1<f64>>,
     /// The length that is 1 in the fit, after those.
     length: f64,
     /// The columns that count as exactly constant.
@@ -24,10 +26,11 @@ pub struct Units {
 
 impl Units {
     /// It sets the deviations of the columns that count as constant to 0.
-    pub fn of(observed: &mut Observed, standardize: bool, weighting: &Weighting, element: Element) -> Self {
+    pub fn of(observed: &mut Observed, standardize: bool, weighting: &Weighting, facts: &Facts) -> Self {
         let (means, p) = (observed.centre.in_units(None), observed.deviations.len());
-        let epsilon = element.precision().epsilon();
-        let is_constant = |j: usize| standardize && observed.deviations[j] <= 2.0 * epsilon * means[j].abs();
+        let epsilons = weighting.storage_epsilons(facts);
+        let is_constant = |j: usize| standardize && observed.deviations[j] <= jitter(means[j], epsilons[j]);
+        let constant_units = units_of_constants(is_constant, &means, &epsilons);
         let found = match weighting.is_patterson() {
             true => Some(patterson(&means)),
             false => standardize.then(|| {
@@ -44,7 +47,7 @@ impl Units {
         let largest =
             Zip::from(&gain).and(&observed.deviations).fold(0.0, |most, gain, x| (gain * x).max(most));
         let length = if silenced.len() < p && f64::is_normal(largest) { largest } else { 1.0 };
-        Self { gain: gain / length, divisors, length, silenced }
+        Self { gain: gain / length, divisors, constant_units, length, silenced }
     }
 
     pub fn restore(self, columns: &Columns, estimate: Estimate, report: Report) -> Result<Pca> {
@@ -77,6 +80,7 @@ impl Units {
             feature_std,
             noise_variance: deviation(estimate.noise).powi(2),
             scale: self.divisors,
+            constant_units: self.constant_units,
             samples: weight.effective_rows(),
             degrees_of_freedom,
             report,

@@ -13,6 +13,7 @@ use super::{Pca, PcaParams, Rank};
 use crate::base::{Context, Precision, Result};
 use crate::data::Dense;
 use crate::kernel::simd::Real;
+use crate::solver::Weighting;
 
 /// The first K, and the factor by which it grows.
 const FIRST_CANDIDATES: usize = 32;
@@ -64,6 +65,7 @@ impl Resampling {
     }
 
     /// Chooses the rank for a fit with these parameters, whose own rank is ignored. It makes one copy of X.
+    /// See [`Weighting::column_epsilons`] for the last argument.
     ///
     /// ```
     /// use seraplot::ndarray::Array2;
@@ -71,25 +73,39 @@ impl Resampling {
     ///
     /// let waves = Array2::from_shape_fn((100, 12), |(i, j)| ((i + j) as f64).sin());
     /// let (cx, params) = (Context::default(), PcaParams::default());
-    /// assert_eq!(Resampling::Parallel.choose(&cx, waves.view().into(), &params)?.rank, 2);
+    /// assert_eq!(Resampling::Parallel.choose(&cx, waves.view().into(), &params, None)?.rank, 2);
     /// # Ok::<(), seraplot::Error>(())
     /// ```
-    pub fn choose(self, cx: &Context, x: Dense, params: &PcaParams) -> Result<RankCurve> {
+    pub fn choose(
+        self,
+        cx: &Context,
+        x: Dense,
+        params: &PcaParams,
+        column_epsilons: Option<Array1<f64>>,
+    ) -> Result<RankCurve> {
+        let weighting = Weighting { column_epsilons, ..Default::default() };
         // float32 holds the values of narrower types, at half the cost.
         if x.stored().size() < 4 || x.stored().precision() == Precision::Single {
-            self.choose_in::<f32>(cx, x, params)
+            self.choose_in::<f32>(cx, x, params, &weighting)
         } else {
-            self.choose_in::<f64>(cx, x, params)
+            self.choose_in::<f64>(cx, x, params, &weighting)
         }
     }
 
-    fn choose_in<T: Real>(self, cx: &Context, x: Dense, params: &PcaParams) -> Result<RankCurve> {
+    fn choose_in<T: Real>(
+        self,
+        cx: &Context,
+        x: Dense,
+        params: &PcaParams,
+        weighting: &Weighting,
+    ) -> Result<RankCurve> {
         let [n, p] = x.dim();
         let mut bound = FIRST_CANDIDATES;
         loop {
             // A last small step would cost as much as all before it.
             let count = if 2 * bound >= n.min(p) { n.min(p) } else { bound };
-            let pca = Pca::fit(cx, &x, &PcaParams { rank: Rank::Count(count), ..*params })?;
+            let pca =
+                Pca::fit_weighted(cx, &x, &PcaParams { rank: Rank::Count(count), ..*params }, weighting)?;
             let data = Standardized::new(x, &pca);
             let most = match self {
                 Self::CrossValidation => cross_validation::most_components(data.dim())?,

@@ -1,0 +1,112 @@
+"""Labels in another order are an error, and results keep the labels that they were given."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+from sklearn import decomposition
+
+import seraplot as sp
+
+FRAME = pd.DataFrame(np.random.default_rng(0).standard_normal((20, 4)), columns=list("abcd"))
+
+
+def indexed(frame):
+    return xr.DataArray(frame.to_numpy(), {"f": list(frame)}, ("row", "f"))
+
+
+def named(frame):
+    coordinates = {"name": ("f", list(frame)), "kind": ("f", ["x"] * 4), "id": ("f", np.arange(4))}
+    return xr.DataArray(frame.to_numpy(), coordinates, ("row", "f"))
+
+
+def test_a_dask_frame_is_aligned_with_y():
+    X, y = dd.from_pandas(FRAME, 3), FRAME["a"]
+    assert_allclose(sp.ridge(X, y, 0), [1, 0, 0, 0], atol=1e-12)
+    shuffled = y.sample(frac=1, random_state=0)
+    for pair in ((X, shuffled), (FRAME, dd.from_pandas(shuffled, 2, sort=False))):
+        with pytest.raises(ValueError, match="index of y differs"):
+            sp.ridge(*pair, 0)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.table, indexed, named])
+def test_columns_in_another_order(form):
+    X, turned = form(FRAME), form(FRAME.iloc[:, ::-1])
+    expected = np.linalg.eigvalsh(FRAME.cov())[-1]
+    assert_allclose(sp.batch_pca([X, form(FRAME + 1)], 1).explained_variance, expected)
+    with pytest.raises(ValueError, match=r"matrix 2 has the columns .* but matrix 1 has"):
+        sp.batch_pca([FRAME.to_numpy(), X, turned], 1)
+    with pytest.raises(ValueError, match="same order"):
+        sp.PCA().fit(X).transform(turned)
+    with pytest.raises(ValueError, match="index of feature_weight differs"):
+        sp.PCA().fit(turned, feature_weight=FRAME.var())
+
+
+def test_rows_are_matched_by_a_coordinate_that_is_not_the_index():
+    rows = [*named(FRAME[:10]), *named(FRAME.iloc[10:, ::-1])]
+    assert_allclose(sp.PCA().fit(rows).mean_, FRAME.mean())
+
+
+@pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
+def test_a_transposed_square_array(estimator, tmp_path):
+    X = xr.DataArray(FRAME[:4].to_numpy(), dims=("time", "place"))
+    estimator().fit(X).save(tmp_path / "model")
+    model = sp.load(tmp_path / "model")
+    assert_allclose(model.transform(X.rename(time="day")), model.transform(X.values))
+    with pytest.raises(ValueError, match="a row for each 'place'"):
+        model.transform(X.T)
+    assert model.fit(X.values).transform(X.T).shape == (4, 2)
+    with pytest.raises(ValueError, match="matrix 1 has the dimensions"):
+        sp.batch_pca([X, X.T], 1)
+
+
+def test_scores_with_default_labels_in_another_order():
+    model = sp.PCA(4).fit(FRAME)
+    scores = pd.DataFrame(model.transform(FRAME))
+    assert_allclose(model.inverse_transform(scores), FRAME)
+    with pytest.raises(ValueError, match="same order"):
+        model.inverse_transform(scores[[2, 1, 0, 3]])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Index([2001, 2002, 2003, 2004]),
+        pd.Index(["2001", "2002", "2003", "2004"]),
+        pd.Index([0.5, 1.0, 2.0, 5.0]),
+        pd.date_range("2020", periods=4),
+        pd.MultiIndex.from_product([["a", "b"], [1, 2]]),
+    ],
+    ids=lambda labels: labels.inferred_type,
+)
+def test_tables_keep_the_type_of_the_labels(labels):
+    model = sp.PCA().fit(FRAME.set_axis(labels, axis=1))
+    assert list(model.variables().to_pandas().index) == list(labels)
+    assert list(model.rotate().to_pandas().index) == list(labels)
+
+
+@pytest.mark.parametrize("theirs", [decomposition.PCA(), decomposition.IncrementalPCA(2)], ids=str)
+def test_the_variables_of_a_converted_model(theirs):
+    scores = theirs.fit(FRAME).transform(FRAME)
+    correlations = np.corrcoef(FRAME.T, scores.T)[:4, 4:]
+    assert_allclose(sp.from_sklearn(theirs).variables().cos2, correlations**2)
+
+
+def test_the_advice_for_a_converted_model_without_deviations_works():
+    model = sp.from_sklearn(decomposition.PCA(2).fit(FRAME))
+    with pytest.raises(ValueError, match=r"numpy.std\(X, axis=0, ddof=1\) / scale_"):
+        model.variables()
+    model.feature_std_ = np.std(FRAME, axis=0, ddof=1) / model.scale_
+    assert_allclose(model.variables().cos2, sp.PCA(2).fit(FRAME).variables().cos2)
+
+
+@pytest.mark.filterwarnings("ignore:.*MaskedTensor")
+def test_a_masked_tensor_is_refused_by_its_type():
+    torch = pytest.importorskip("torch")
+    values = torch.tensor(FRAME.to_numpy())
+    with pytest.raises(TypeError, match="X is a MaskedTensor"):
+        sp.PCA().fit(torch.masked.masked_tensor(values, values > 0))
