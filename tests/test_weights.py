@@ -132,6 +132,11 @@ def test_column_weights_of_any_size(size, scale):
     )
 
 
+def test_a_full_sparse_column_of_weight_zero_leaves_no_trace():
+    X = table(50, 4) + np.array([1e6, 0, 0, 0])
+    assert sp.PCA().fit(scipy.sparse.csr_array(X), feature_weight=[0, 1, 1, 1]).mean_[0] == 0
+
+
 def test_weights_of_one_give_the_usual_bits():
     X = table(100, 8)
     assert_array_equal(sp.PCA().fit(X, sample_weight=np.ones(100)).components_, sp.PCA().fit(X).components_)

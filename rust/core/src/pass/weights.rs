@@ -6,13 +6,13 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::base::{Element, Error, Result, buffer, require};
+use crate::base::{Element, Error, InstructionSet, Result, buffer, require};
 use crate::kernel::simd::Real;
 
 /// Rows between two stored running totals.
 const RUN: usize = 1024;
 /// Separate sums for this many rows let a loop vectorise.
-const LANES: usize = 8;
+const LANES: usize = 16;
 
 /// What some rows weigh together.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,11 +56,28 @@ impl Weight {
 }
 
 /// Refuses weights that are too few or too many, negative or not finite. `parts` names what they belong to.
-pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<()> {
+/// Gives their sum.
+pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<f64> {
     require!(weights.len() == count, "{name} has {} values, but X has {count} {parts}", weights.len());
-    let is_valid = |weight: &f64| (0.0..f64::INFINITY).contains(weight);
-    if weights.iter().fold(true, |all, weight| all & is_valid(weight)) {
-        return Ok(());
+    let is_valid = |&weight: &f64| (weight >= 0.0) & weight.is_finite();
+    let mut sums = [0.0; LANES];
+    let all_valid = InstructionSet::widest().run(
+        #[inline(always)]
+        || {
+            let mut all_valid = true;
+            for run in weights.chunks(RUN) {
+                all_valid &= run.iter().fold(true, |all, weight| all & is_valid(weight));
+                by_lanes(
+                    run,
+                    #[inline(always)]
+                    |lane, weight| sums[lane] += weight,
+                );
+            }
+            all_valid
+        },
+    );
+    if all_valid {
+        return Ok(sums.iter().sum());
     }
     let position = weights.iter().position(|weight| !is_valid(weight)).expect("one is not valid");
     Err(Error::Invalid(format!(
@@ -86,31 +103,38 @@ struct Roots {
 impl RowWeights {
     /// Checks the weights of this many rows, and scales them by a power of 4 to a mean near 1. `None` if all are 1.
     pub fn new(weights: &[f64], rows: usize) -> Result<Option<Self>> {
-        check_weights("sample_weight", weights, rows, "rows")?;
+        let total = check_weights("sample_weight", weights, rows, "rows")?;
         if weights.iter().all(|&weight| weight == 1.0) {
             return Ok(None);
         }
-        require!(weights.iter().any(|&weight| weight > 0.0), "sample_weight is zero for all rows");
-        let mut sums = [0.0; LANES];
-        for group in weights.chunks(LANES) {
-            sums.iter_mut().zip(group).for_each(|(sum, weight)| *sum += weight);
-        }
-        let log_mean = sums.iter().sum::<f64>().log2() - (rows as f64).log2();
+        require!(total > 0.0, "sample_weight is zero for all rows");
+        let log_mean = total.min(f64::MAX).log2() - (rows as f64).log2();
         let gain = 2f64.powi((-log_mean / 2.0).clamp(-500.0, 500.0) as i32);
-        Self::of(weights.iter().map(|weight| weight.sqrt() * gain), gain * gain).map(Some)
+        Self::of(weights.iter().map(move |weight| weight.sqrt() * gain), gain * gain).map(Some)
     }
 
     /// Weights with these roots. See [`Weight::one`].
     pub fn of(roots: impl ExactSizeIterator<Item = f64>, one: f64) -> Result<Self> {
         let mut double = buffer::<f64>(roots.len())?;
-        double.iter_mut().zip(roots).for_each(|(cell, root)| *cell = root);
         let mut weight = Weight { one, ..Weight::of_rows(0) };
         let mut running = Vec::new();
-        for run in double.chunks(RUN) {
-            weight = weight.merged(weight_of(run));
-            running.push(weight.total);
-        }
-        let positive = double.iter().filter(|&&root| root * root > 0.0).count();
+        let mut positive = 0;
+        // On narrow data these loops take as long as the fit unless they are vectorised.
+        InstructionSet::widest().run(
+            #[inline(always)]
+            || {
+                for (cell, root) in double.iter_mut().zip(roots) {
+                    *cell = root;
+                }
+                for run in double.chunks(RUN) {
+                    weight = weight.merged(weight_of(run));
+                    running.push(weight.total);
+                    for root in run {
+                        positive += usize::from(root * root > 0.0);
+                    }
+                }
+            },
+        );
         Ok(Self(Arc::new(Roots { double, single: OnceLock::new(), running, positive, weight })))
     }
 
@@ -177,15 +201,32 @@ impl RowWeights {
     }
 }
 
+/// Calls `add(lane, value)` for each value, in a loop that vectorises.
+#[inline(always)]
+fn by_lanes(values: &[f64], mut add: impl FnMut(usize, f64)) {
+    let (groups, rest) = values.as_chunks::<LANES>();
+    for group in groups {
+        for (lane, &value) in group.iter().enumerate() {
+            add(lane, value);
+        }
+    }
+    for (lane, &value) in rest.iter().enumerate() {
+        add(lane, value);
+    }
+}
+
+#[inline(always)]
 fn weight_of(roots: &[f64]) -> Weight {
     let mut totals = [0.0; LANES];
     let mut pairs = [0.0; LANES];
-    for group in roots.chunks(LANES) {
-        for ((total, pairs), root) in totals.iter_mut().zip(&mut pairs).zip(group) {
-            *pairs += 2.0 * *total * (root * root);
-            *total += root * root;
-        }
-    }
+    by_lanes(
+        roots,
+        #[inline(always)]
+        |lane, root| {
+            pairs[lane] += 2.0 * totals[lane] * (root * root);
+            totals[lane] += root * root;
+        },
+    );
     let lanes = totals.into_iter().zip(pairs).map(|(total, pairs)| Weight { total, pairs, one: 1.0 });
     lanes.fold(Weight::of_rows(0), Weight::merged)
 }

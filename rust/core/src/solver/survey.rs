@@ -92,6 +92,10 @@ impl Survey {
         let arithmetic =
             reading.quantized.take().map_or(Arithmetic::Float(reading.precision), |_| Arithmetic::Int16);
         let epsilons = weighting.storage_epsilons(facts);
+        if reading.masked {
+            // An operator may have chosen an origin before it knew the mask.
+            (0..facts.shape[1]).filter(|&j| reading.masks(j)).for_each(|j| moments.centre.origin[j] = 0.0);
+        }
         let mut divisors = None;
         let mut constant_units = None;
         if goal.standardize {
