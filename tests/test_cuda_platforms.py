@@ -71,6 +71,18 @@ def test_an_array_with_only_the_interface_is_read_with_any_strides_on_either_dev
     assert max(errors) < 1e3
 
 
+def test_an_array_on_the_device_takes_weights():
+    errors = run_on_standin("""
+        from cuda_standin.gpu import LateArray
+
+        X, w = np.random.default_rng(0).standard_normal((60, 5)), np.arange(60) % 3 / 2
+        X[w == 0] = X[:, 1] = np.nan
+        fits = [sp.PCA(3).fit(rows, None, w, [1, 0, 2, 3, 4]) for rows in (X, LateArray(X))]
+        report(abs(fits[0].components_ - fits[1].components_).max(axis=1).tolist())
+    """)
+    assert max(errors) < 1e-10
+
+
 def test_a_copy_for_the_cpu_needs_no_toolkit_that_suits_the_gpu():
     snippet = """
         from cuda_standin.gpu import LateArray

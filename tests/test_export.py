@@ -49,6 +49,12 @@ def test_onnx_of_a_float64_model_for_other_input(rows):
     assert_close(onnx_result(model, rows), model.transform(rows), 1e-5)
 
 
+def test_onnx_of_a_weighted_model():
+    X = decaying(40, 4)
+    model = sp.PCA(2, scale=True).fit(X, None, np.arange(40) % 3, [2, 0, 1, 0.5])
+    assert_allclose(onnx_result(model, X), model.transform(X), atol=1e-10)
+
+
 def test_onnx_in_a_pipeline(model):
     rows = X.astype(np.float32)
     pipeline = make_pipeline(StandardScaler(), model, Ridge()).fit(rows, X[:, 0])
