@@ -18,6 +18,8 @@ void kernel::screen(Launch& launch) {
         using Real = decltype(real);
         const View from = launch.next<View>().checked<Stored, Real>();
         const View to = launch.next<View>().checked<Real>();
+        const double* fills = launch.next<const double*>();
+        require_allocated(fills, sizeof(double) * (from.shift_axis ? to.columns : to.rows), "fills");
         const double* roots = launch.next<const double*>();
         const Real marker = launch.next<double>();
         if (roots) require_allocated(roots, sizeof(double) * (from.shift_axis ? to.rows : to.columns), "roots");
@@ -27,7 +29,7 @@ void kernel::screen(Launch& launch) {
                 const Real x = static_cast<Real>(from.at<Stored>(i, j));
                 const Real root = roots ? roots[from.shift_axis ? i : j] : 1;
                 Real value = shift.gain == 0 ? shift.bias : from.read<Stored, Real>(i, j);
-                if (std::isnan(x) || x == marker) value = shift.fill;
+                if (std::isnan(x) || x == marker) value = fills[from.shift_axis ? j : i];
                 to.at<Real>(i, j) = root == 0 ? 0 : root * value;
             }
     });

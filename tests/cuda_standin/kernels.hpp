@@ -37,7 +37,7 @@ struct Half {
 };
 
 template <class Real> struct Shift {
-    Real origin, gain, bias, fill;
+    Real origin, gain, bias, padding;
 };
 
 // As in common.cuh.
@@ -69,6 +69,9 @@ struct View {
         const char* lowest = start + std::min<i64>(down, 0) + std::min<i64>(across, 0);
         require_allocated(lowest, std::abs(down) + std::abs(across) + size, "view");
         if (shifts) require_allocated(shifts, sizeof(Shift<Real>) * (shift_axis ? columns : rows), "shifts");
+        // `single.cu` adds the padding to the bias.
+        for (i64 index = 0; shifts && index < (shift_axis ? columns : rows); index++)
+            require(static_cast<const Shift<Real>*>(shifts)[index].padding == 0, "padding of a shift");
         return *this;
     }
 };

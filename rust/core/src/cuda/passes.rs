@@ -83,8 +83,8 @@ impl ShiftCache {
 fn shift_table<T: Real>(reading: &Reading, columns: usize) -> Result<Array2<T>> {
     let mut table = zeros::<T>(columns, 4)?;
     for (j, shift) in table.as_slice_mut().expect("it is row-major").chunks_exact_mut(4).enumerate() {
-        let Terms { origin, gain, bias, fill } = reading.terms(j);
-        shift.copy_from_slice(&[origin, gain, bias, fill]);
+        let Terms { origin, gain, bias, .. } = reading.terms(j);
+        shift[..3].copy_from_slice(&[origin, gain, bias]);
     }
     Ok(table)
 }
@@ -117,14 +117,27 @@ impl Gpu {
     }
 }
 
+/// What marks a gap beside NaN, and for each column of X what is read for one.
+struct Screen {
+    marker: f64,
+    fills: Matrix,
+}
+
+impl Screen {
+    fn new(gpu: &Gpu, reading: &Reading, columns: usize) -> Result<Self> {
+        let fills = Vec::from_iter((0..columns).map(|j| reading.terms::<f64>(j).fill));
+        Ok(Self { marker: reading.marker(), fills: gpu.put_slice(&fills, Element::F64)? })
+    }
+}
+
 /// A: a source, centred, scaled and oriented by a reading.
 pub struct Pass<'a> {
     cx: &'a Context<'a>,
     source: &'a dyn Source,
     transposed: bool,
     shifts: Rc<Matrix>,
-    /// The marker of gaps, or NaN, if slabs must be written out.
-    screens: Option<f64>,
+    /// Present if slabs must be written out.
+    screens: Option<Screen>,
     /// The roots of the weights of the rows of X, as one column.
     roots: Option<Matrix>,
     pub gpu: &'a Gpu,
@@ -143,7 +156,9 @@ impl<'a> Pass<'a> {
             source,
             transposed: reading.transposed,
             shifts,
-            screens: (reading.screens() || reading.weights.is_some()).then(|| reading.marker()),
+            screens: (reading.screens() || reading.weights.is_some())
+                .then(|| Screen::new(gpu, reading, source.dim()[1]))
+                .transpose()?,
             roots: reading
                 .weights
                 .as_ref()
@@ -178,12 +193,19 @@ impl<'a> Pass<'a> {
                 true => x.shifted(self.shifts.view().rows(rows.clone()), 0),
                 false => x.shifted(self.shifts.view(), 1),
             };
-            if let Some(marker) = self.screens {
+            if let Some(Screen { marker, fills }) = &self.screens {
+                let features = if self.transposed { rows.clone() } else { 0..self.shape[1] };
                 let samples = if self.transposed { 0..self.shape[1] } else { rows.clone() };
                 let roots = self.roots.as_ref().map(|roots| roots.view().rows(samples));
                 let by_columns = !a.is_row_major();
                 let copy = self.gpu.matrix(a.oriented(by_columns).shape, self.real)?;
-                self.gpu.screen(a, copy.view().oriented(by_columns), roots, marker)?;
+                self.gpu.screen(
+                    a,
+                    copy.view().oriented(by_columns),
+                    fills.view().rows(features),
+                    roots,
+                    *marker,
+                )?;
                 visit(rows.clone(), copy.view().oriented(by_columns))?;
             } else {
                 visit(rows.clone(), a)?;

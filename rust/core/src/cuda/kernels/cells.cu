@@ -5,12 +5,14 @@ KERNEL copy(View from, View to) {
 }
 
 // `copy` for weights and gaps. A gap is NaN or the marker. A gain or a root of 0 hides whatever the cell holds.
-// `roots` is null, or has one number for each index of the axis that the shifts do not follow.
-KERNEL screen(View from, View to, const double* roots, double marker) {
+// `fills` has a number for each shift. `roots` is null, or has one for each index of the other axis.
+KERNEL screen(View from, View to, const double* fills, const double* roots, double marker) {
     EACH_CELL(to) {
-        Shift shift = from.shifts[from.shift_axis ? j : i];
+        i64 feature = from.shift_axis ? j : i;
+        Shift shift = from.shifts[feature];
         REAL x = number(from.at<STORED>(i, j)), root = roots ? roots[from.shift_axis ? i : j] : 1;
-        REAL value = x != x || x == (REAL)marker ? shift.fill : shift.gain == 0 ? shift.bias : shift.of(x);
+        REAL value = shift.gain == 0 ? shift.bias : shift.of(x);
+        if (x != x || x == (REAL)marker) value = fills[feature];
         to.at<REAL>(i, j) = root == 0 ? 0 : root * value;
     }
 }

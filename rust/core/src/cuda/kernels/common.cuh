@@ -19,7 +19,7 @@ __device__ inline REAL number(Half x) {
 
 // How one feature is centred and scaled.
 struct __align__(16) Shift {
-    REAL origin, gain, bias, fill;
+    REAL origin, gain, bias, padding;
     __device__ REAL of(REAL x) const { return fma(x - origin, gain, bias); }
 };
 

@@ -72,13 +72,26 @@ impl Gpu {
     }
 
     /// [`Self::copy`] of a shifted view, with its gaps filled and each sample times its root.
-    pub(super) fn screen(&self, from: View, to: View, roots: Option<View>, marker: f64) -> Result<()> {
+    pub(super) fn screen(
+        &self,
+        from: View,
+        to: View,
+        fills: View,
+        roots: Option<View>,
+        marker: f64,
+    ) -> Result<()> {
         let shifts = from.shifts.expect("the view is shifted");
         assert!(from.shape == to.shape && shifts.element == to.element);
+        assert!(fills.is_contiguous() && fills.bytes() == 8 * from.shape[shifts.axis]);
         assert!(roots.is_none_or(|roots| roots.is_contiguous() && roots.bytes() == 8 * from.shape[1 - shifts.axis]));
         let [from, to] = [from, to].map(|x| x.oriented(!from.is_row_major()));
-        let arguments: Arguments =
-            &[&from.raw(), &to.raw(), &[roots.map_or(0, |roots| roots.start)], &[marker.to_bits()]];
+        let arguments: Arguments = &[
+            &from.raw(),
+            &to.raw(),
+            &[fills.start],
+            &[roots.map_or(0, |roots| roots.start)],
+            &[marker.to_bits()],
+        ];
         // SAFETY: the sizes and types were checked above.
         unsafe { self.each_cell(c"screen", from.element, to, arguments) }
     }

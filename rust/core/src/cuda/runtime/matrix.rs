@@ -72,7 +72,7 @@ pub struct View<'a> {
     borrow: PhantomData<&'a Matrix>,
 }
 
-/// Rows of origin, gain, bias and fill: one for each index of a view's `axis`.
+/// Rows of origin, gain, bias and a zero as padding: one for each index of a view's `axis`.
 #[derive(Clone, Copy)]
 pub struct Shifts {
     start: u64,
