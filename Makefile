@@ -33,6 +33,7 @@ bench: develop $(VENV)/peers
 	$(BIN)/python benches/race.py
 	$(BIN)/python benches/calls.py
 	$(BIN)/python benches/streaming.py
+	$(BIN)/python benches/weights.py
 	$(BIN)/python benches/missing.py
 
 scaling: develop $(VENV)/peers
