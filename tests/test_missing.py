@@ -233,6 +233,14 @@ def test_noiseless_data_is_filled_exactly(shape, k, dtype):
     assert model.noise_variance_ == 0
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_noiseless_rows_with_fewer_values_than_components(seed):
+    complete = planted(500, 10, noise=0, seed=seed)
+    data = punched(complete, 0.6, seed + 1)
+    determined = (~np.isnan(data)).sum(axis=1) >= 5
+    assert_allclose(fit(data).impute(data)[determined], complete[determined], atol=1e-5)
+
+
 @pytest.mark.parametrize("largest", [1e4, 1e8, 1e13])
 def test_a_steep_spectrum_keeps_its_small_components(largest):
     complete = planted(2000, 30, (largest, largest, largest, 10, 5))

@@ -42,13 +42,13 @@ def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
 def dense_matrix(X: Matrix) -> Array:
     """`X` as a 2-D array for the native module, copied only if its values cannot be read as they are."""
     is_foreign_tensor = is_instance(X, "torch", "Tensor") and stand_in_dtype(X) is not None
-    array = plain_tensor(X).cpu() if is_foreign_tensor else _masked_as_nan(X)
+    array = plain_tensor(X).cpu() if is_foreign_tensor else masked_as_nan(X)
     require_matrix(array.shape)
     stand_in = stand_in_dtype(array)
     return numbers(array) if stand_in is None else bfloat16_cells(array, stand_in)
 
 
-def _masked_as_nan(X: Matrix) -> Array:
+def masked_as_nan(X: Matrix) -> Array:
     array = _with_mask(X, "X")
     values, mask = np.asarray(array), _mask(array)
     if mask is None:

@@ -36,7 +36,7 @@ def read_rows(X: Sequence[Any]) -> Data:
             raise TypeError("X is a list of sparse matrices; pass scipy.sparse.vstack(X)")
         X, names = _aligned(X)
     try:
-        array = arrays.as_array(X)
+        array = arrays.masked_as_nan(X)
     except ValueError:
         _refuse_ragged(X)
         raise
@@ -51,7 +51,7 @@ def _read_fields(X: Array, names: Labels) -> Data:
             raise not_numbers(name, X.dtype[name])
     columns = [X[name] for name in names]
     stack = np.ma.stack if np.ma.isMaskedArray(X) else np.stack
-    values = arrays.as_array(stack(columns).T)
+    values = arrays.masked_as_nan(stack(columns).T)
     arrays.require_matrix(values.shape)
     values = arrays.numbers(values)
     dtypes = [column.dtype for column in columns]

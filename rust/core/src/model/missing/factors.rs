@@ -13,7 +13,7 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
 use pulp::{Scalar, Simd};
 
 use super::Estimate;
-use super::iteration::{Em, Step, Stopping, converge};
+use super::iteration::{Converged, Em, Step, Stopping, converge};
 use super::observed::Columns;
 use crate::base::{Context, Result, no_scratch, require, zeros};
 use crate::kernel::simd::{dot, kernel};
@@ -25,6 +25,8 @@ use crate::pass::{FactorLayout, FactorSums, GapSums};
 const NOISE_FLOOR: f64 = 1e-10;
 /// unless the misfit shows real structure below it. Below this share nothing can be told from rounding.
 const LEAST_NOISE: f64 = 1e-17;
+/// The floor itself leaves up to this share of it as misfit, in rows whose values hardly determine their factors.
+const SHRINKAGE: f64 = 1e-3;
 /// Data counts as free of noise only if that much is at most this share of each column's variance.
 const UNHEARD: f64 = 1e-4;
 /// While a step leaves less than this share of σ², factors that are still below the noise would die out.
@@ -71,33 +73,25 @@ pub fn fit(columns: &Columns, start: Factors, rounding: f64, stop: Stopping) -> 
         misfit: 0.0,
         sums: Array2::zeros((0, 0)),
     };
-    let mut at = em.encode(&Factors { noise: start.noise.max(em.floor), ..start });
-    loop {
-        let Some(converged) = converge(cx, &mut em, at, stop)? else { return Ok(None) };
-        if em.is_floored && em.misfit > negligible && em.floor > negligible {
-            em.floor = negligible;
-            at = converged.parameters;
-            continue;
-        }
-        require!(
-            !em.is_floored || negligible <= UNHEARD * least,
-            "the variances of the columns of X differ by a factor of {:.0e}, so missing='fit' would lose the small \
-             ones; pass scale=True, or rescale the largest columns",
-            variances.fold(0.0, |most, &variance| variance.max(most)) / least
-        );
-        let found = em.decode(&converged.parameters);
-        let diagonal = em.expected_variances(&found);
-        let Factors { loadings, mean, noise } = found;
-        let (axes, lengths) = principal_axes(cx, loadings)?;
-        // At the floor the data has no noise, and a factor below it is a null direction.
-        let variance_of = |square: f64| match em.is_floored {
-            true if square < noise => 0.0,
-            _ => square + noise,
+    let start = em.encode(&Factors { noise: start.noise.max(em.floor), ..start });
+    let Some(first) = converge(cx, &mut em, start, stop)? else { return Ok(None) };
+    let is_explained = em.misfit <= SHRINKAGE * em.floor;
+    let mut estimate = Some(em.estimate(&first)?);
+    if em.is_floored && em.misfit > negligible && em.floor > negligible {
+        em.floor = negligible;
+        // Rows with fewer than k values can make this fail.
+        estimate = match converge(cx, &mut em, first.parameters, stop)? {
+            Some(second) => Some(em.estimate(&second)?),
+            None => estimate.filter(|_| is_explained),
         };
-        let variances = lengths.pow2().mapv_into(variance_of);
-        let noise = if em.is_floored { 0.0 } else { noise };
-        return Ok(Some(Estimate { axes, variances, noise, diagonal, mean, error: converged.error }));
     }
+    require!(
+        estimate.as_ref().is_none_or(|found| found.noise > 0.0) || negligible <= UNHEARD * least,
+        "the variances of the columns of X differ by a factor of {:.0e}, so missing='fit' would lose the small \
+         ones; pass scale=True, or rescale the largest columns",
+        variances.fold(0.0, |most, &variance| variance.max(most)) / least
+    );
+    Ok(estimate)
 }
 
 /// The left singular vectors and the singular values of W.
@@ -113,6 +107,18 @@ fn column_lengths(matrix: ArrayView2<f64>) -> Array1<f64> {
 }
 
 impl FactorEm<'_> {
+    fn estimate(&mut self, converged: &Converged) -> Result<Estimate> {
+        let found = self.decode(&converged.parameters);
+        let diagonal = self.expected_variances(&found);
+        let Factors { loadings, mean, noise } = found;
+        let (axes, lengths) = principal_axes(self.columns.passes.cx, loadings)?;
+        // At the floor the data has no noise, and a factor below it is a null direction.
+        let variance_of = |square: f64| if self.is_floored && square < noise { 0.0 } else { square + noise };
+        let variances = lengths.pow2().mapv_into(variance_of);
+        let noise = if self.is_floored { 0.0 } else { noise };
+        Ok(Estimate { axes, variances, noise, diagonal, mean, error: converged.error })
+    }
+
     fn log_weight(&self) -> f64 {
         (self.columns.used.len() as f64 / 2.0).sqrt()
     }

@@ -11,6 +11,8 @@ use crate::linalg::{Keep, eigh};
 const MEMORY: usize = 10;
 /// Passes without a new least change, after which rounding is taken to be its cause.
 const STALL: usize = 15;
+/// No parameter of a sound step is this large.
+const DIVERGED: f64 = 1e50;
 
 /// A model whose parameters are one vector.
 pub trait Em {
@@ -50,7 +52,7 @@ pub struct Converged {
     pub error: f64,
 }
 
-/// `None` if the passes run out.
+/// `None` if the passes run out, or the steps diverge.
 ///
 /// A plain step understates the error by `1 - rate`. The extrapolated one does not, so both must be small.
 pub fn converge(
@@ -66,12 +68,13 @@ pub fn converge(
     let mut stalled = 0;
     for pass in 1..=stop.most_passes {
         let step = em.step(&at)?;
-        let is_no_worse = step.deviance <= deviance + step.slack && step.to.iter().all(|x| x.is_finite());
+        let is_sound = step.deviance.is_finite() && step.to.iter().all(|x| x.abs() < DIVERGED);
+        let is_no_worse = is_sound && step.deviance <= deviance + step.slack;
         if history.extrapolates() && !is_no_worse {
             at = em.restart(std::mem::take(&mut history).last.expect("it has extrapolated").to)?;
             continue;
         }
-        if !step.deviance.is_finite() {
+        if !is_sound {
             return Ok(None);
         }
         deviance = step.deviance;
