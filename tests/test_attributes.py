@@ -217,6 +217,9 @@ def from_format_1(model, **assigned):
     """The model as format 1 stored it, after assignments."""
     state = model.__getstate__() | {"_format_version": 1, "_column_labels": list(FRAME)} | assigned
     state.pop("_exact_mean", None)
+    if stream := state.get("_stream"):
+        rows = {"svd_solver": "auto", "summary": None, "waiting": FRAME.to_numpy()}
+        state["_stream"] = stream | {"rows": rows | {"float_bytes": 8, "all_single": False}}
     loaded = type(model).__new__(type(model))
     loaded.__setstate__(state)
     return loaded

@@ -255,9 +255,9 @@ def test_a_netcdf_file_that_is_truncated_during_a_fit_raises(tmp_path, form):
     shorter = path.stat().st_size // 2
 
     class Truncating(sp.PCA):
-        def _solve(self, data, call):
+        def _solve(self, weights, data, call):
             data.attend(call._replace(progress=lambda *_: os.truncate(path, shorter)))
-            return super()._solve(data, call)
+            return super()._solve(weights, data, call)
 
     with netcdf.Dataset(path) as file, pytest.raises(OSError, match="truncated"):
         Truncating(2).fit(file["X"])

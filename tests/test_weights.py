@@ -280,7 +280,7 @@ def test_weights_reach_the_fit_through_scikit_learn(kind, tmp_path):
         with pytest.raises(sklearn.exceptions.UnsetMetadataPassedError):
             make_pipeline(kind(), ridge).fit(X, X[:, 0], sample_weight=w)
         pipeline = clone(make_pipeline(kind().set_fit_request(sample_weight="area"), ridge))
-        search = GridSearchCV(pipeline, {"ridge__alpha": [1]}, cv=2).fit(X, X[:, 0], area=w)
+        search = GridSearchCV(pipeline, {"ridge__alpha": [1]}, cv=2, scoring="r2").fit(X, X[:, 0], area=w)
     assert_array_equal(search.best_estimator_[0].components_, expected)
     search.best_estimator_[0].save(tmp_path / "model")
 

@@ -6,6 +6,8 @@ from inspect import getmembers, isfunction, signature
 from types import FunctionType
 from typing import Any, Self
 
+import numpy as np
+
 from . import _migration, _sklearn
 from ._types import T
 
@@ -86,6 +88,9 @@ class Estimator:
         if version == 1:
             state = _migration.from_format_1(state)
         own_vars(self).update({name: value for name, value in state.items() if name != "_format_version"})
+        # NaN equals itself only by identity, which a copy loses.
+        if isinstance(marker := state.get("missing_values"), float) and np.isnan(marker):
+            own_vars(self)["missing_values"] = np.nan
         self._mark_stored()
 
     def _mark_stored(self) -> None:

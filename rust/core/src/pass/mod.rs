@@ -17,8 +17,10 @@ pub use contributions::{Contributions, Formula};
 pub use gap_sums::{Conditional, GapPass, GapSums};
 pub(crate) use gap_sums::{FactorLayout, FactorSums, census};
 pub use gaps::{Fill, Gaps};
+pub(crate) use moments::provisional_origin;
+#[cfg(feature = "cuda")]
+pub(crate) use moments::typical_rows;
 pub use moments::{Moments, Order, Scatter};
-pub(crate) use moments::{provisional_origin, typical_rows};
 pub use noise::Noise;
 pub use operator::{Block, Costs, Facts, Gram, Operator, Support};
 pub(crate) use reading::Terms;
