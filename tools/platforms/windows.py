@@ -15,6 +15,8 @@ SYSTEM_LIBRARIES = ["advapi32", "bcrypt", "dbghelp", "kernel32", "ntdll", "usere
 # pip evaluates markers for this machine, and so misses what the test packages need on Windows.
 WINDOWS_PACKAGES = ["colorama", "tzdata"]
 ONE_TEST_IN = 3
+# Dask's scheduler waits for the coarse tick of Windows' clock, which Wine's does not have.
+CLUSTER_TESTS = ["tests/test_dask.py::TestOnACluster", "tests/test_dask.py::test_a_worker_killed_mid_fit"]
 # Python does not start under Wine if a standard stream is a file.
 THROUGH_PIPES = ["bash", "-o", "pipefail", "-c", ': | "$@" 2>&1 | cat', "bash"]
 
@@ -109,5 +111,5 @@ def check(pytest_options: list[str]) -> None:
     wheel = build(libraries)
     packages = workspace.wheels(f"{TARGET}/packages", workspace.test_packages() + WINDOWS_PACKAGES, TAGS)
     loader, variables = wine([wheel, packages], [prefix / "Library/bin"])
-    options = [f"--one-in={ONE_TEST_IN}", *pytest_options]
+    options = [f"--one-in={ONE_TEST_IN}", *(f"--deselect={test}" for test in CLUSTER_TESTS), *pytest_options]
     workspace.run_tests([*THROUGH_PIPES, loader, prefix / "python.exe"], variables, options)
