@@ -18,7 +18,7 @@ from matrices import CACHE, Source, Unavailable
 from measure import best_time
 from report import against, milliseconds, print_header, print_row, scientific
 from workers import fair_environment
-from workloads import CELLS, synthetic
+from workloads import CELLS, Workload, synthetic
 
 BUDGET_SECONDS = 1.0
 IMAGES, BATCH_ROWS = Source("fashion_mnist", ("float32",)), 2_000
@@ -33,7 +33,7 @@ VECTORS = {"narrow": (synthetic(500_000, 100, "float32"), 10), "images": (IMAGES
 
 
 def error_of(axes, source, X):
-    return axis_error(X, axes, reference_spectrum(source, X, len(axes), True), True)
+    return axis_error(X, axes, reference_spectrum(Workload("streamed", source, len(axes)), X), True)
 
 
 def time_batches(module):

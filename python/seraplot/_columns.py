@@ -157,7 +157,8 @@ def all_labels(fitted: dict[str, Any]) -> Array:
 def original_labels(fitted: dict[str, Any]) -> Array:
     """`all_labels`, with numbers, times and tuples as they were given, for the index of a frame."""
     labels = all_labels(fitted)
-    return labels if "feature_names_in_" in fitted else np.fromiter(map(_value, labels), object)
+    are_text = "feature_names_in_" in fitted or not _has_names(fitted)
+    return labels if are_text else np.fromiter(map(_value, labels), object)
 
 
 def naming(names: Labels | None, native: Callable[..., T]) -> Callable[..., T]:
