@@ -35,6 +35,7 @@ bench: develop $(VENV)/peers
 	$(BIN)/python benches/streaming.py
 	$(BIN)/python benches/weights.py
 	$(BIN)/python benches/missing.py
+	$(BIN)/python benches/analysis.py
 
 scaling: develop $(VENV)/peers
 	$(BIN)/python benches/scaling.py
