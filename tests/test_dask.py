@@ -225,7 +225,7 @@ def test_what_is_not_a_matrix_of_numbers_is_refused():
         (lazy[:, lazy[0] > 0], "unknown number of columns"),
         (lazy[lazy[:, 0] > 1e9], "0 sample"),
         (lazy.astype(complex), "Complex"),
-        (da.ma.masked_greater(lazy.rechunk({1: 4}), 3), "masked"),
+        (da.ma.masked_greater(lazy.rechunk({1: 4}), 3), "NaN at row 0, column 9"),
         (lazy.map_blocks(lambda chunk: chunk[:, :4], meta=lazy._meta), "4 columns, but X declares 10"),
     ]:
         with pytest.raises(ValueError, match=message):
