@@ -125,7 +125,8 @@ def test_without_scaling_a_constant_keeps_its_units():
 
 
 def test_a_fit_with_gaps_knows_the_same_constants():
-    total = with_total().drop(columns="fine").assign(total=lambda frame: frame["total"] * 2**30)
+    total = with_total().drop(columns="fine")
+    total["total"] *= np.float32(2**30)  # with NumPy 1, pandas would widen the product with an int
     gaps = np.add.outer(3 * np.arange(178), 5 * np.arange(14)) % 7 == 0
     X, clean = total.mask(gaps), total.assign(total=0.0).mask(gaps)
     model, reference = (sp.PCA(3, scale=True, missing="fit").fit(rows) for rows in (X, clean))
