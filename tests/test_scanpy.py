@@ -164,7 +164,7 @@ def test_sparse_genes_are_not_densified():
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("options", [{}, {"n_comps": 7, "key_added": "mine", "mask_var": None}], ids=str)
 def test_it_matches_scanpy_on_blood_cells(options, scale):
-    scanpy = pytest.importorskip("scanpy")
+    scanpy = pytest.importorskip("scanpy", "1.11" if "key_added" in options else None)
     ours = scanpy.datasets.pbmc68k_reduced().raw.to_adata()
     ours = anndata.AnnData(ours.X, var=ours.var[[]].assign(highly_variable=np.arange(ours.n_vars) % 3 > 0))
     assert scipy.sparse.issparse(ours.X)
