@@ -23,8 +23,8 @@ LINUX_OPTIONS = ["--zig", "--compatibility", "manylinux_2_28"]
 TEST_PACKAGES = PYPROJECT["dependency-groups"]["test"]
 # A later pyarrow may need NumPy 2 without declaring it, and then breaks Dask and scikit-learn too.
 OLDEST_PACKAGES = [*TEST_PACKAGES, "pyarrow<22"]
-# These two need Numba, which lags behind NumPy.
-NEWEST_PACKAGES = [package for package in TEST_PACKAGES if package not in ("scanpy", "sparse")]
+# These need Numba, which lags behind NumPy.
+NEWEST_PACKAGES = [package for package in TEST_PACKAGES if package not in ("dask-ml", "scanpy", "sparse")]
 
 
 def run(*command: str | Path) -> None:
