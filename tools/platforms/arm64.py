@@ -37,7 +37,9 @@ def interpreter(module_path: list[Path]) -> Path:
 def check(pytest_options: list[str]) -> None:
     wheel = workspace.build_wheel(TARGET, TAGS, "--zig", f"--compatibility=manylinux_2_{GLIBC_MINOR}")
     loops.check(wheel / "seraplot/_native.abi3.so")
-    packages = workspace.wheels(f"{TARGET}/packages", workspace.test_packages(), TAGS)
+    # Importing onnxruntime crashes under QEMU.
+    names = [name for name in workspace.test_packages() if name != "onnxruntime"]
+    packages = workspace.wheels(f"{TARGET}/packages", names, TAGS)
     # Bytecode is the same on every processor, and slow to make under emulation.
     compileall.compile_dir(packages, rx=re.compile("/tests/"), quiet=2)
     python = interpreter([wheel, packages])

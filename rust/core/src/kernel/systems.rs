@@ -5,8 +5,6 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use pulp::Simd;
 
-use super::simd::lanes;
-
 /// A pivot below this share of its diagonal cell is rounding error, and is raised to it.
 const LEAST_PIVOT: f64 = 1e-15;
 
@@ -29,7 +27,8 @@ pub struct Systems<S: Simd> {
 }
 
 impl<S: Simd> Systems<S> {
-    pub const LANES: usize = lanes::<S, f64>();
+    // Not `simd::lanes`: on arm64 that counts a NEON register, even for `Scalar`.
+    pub const LANES: usize = size_of::<S::f64s>() / size_of::<f64>();
 
     #[inline(always)]
     pub fn new(simd: S, dimension: usize) -> Self {
