@@ -10,7 +10,7 @@
 use ndarray::{Array1, Array2, Axis, Zip};
 
 use super::Substitution;
-use crate::base::{Context, Result};
+use crate::base::{Context, Result, ensure_room};
 use crate::linalg::{
     DEFER_BELOW, Eigen, Keep, Random, cholesky, copy, cross_product, eigh, invert_triangle, matmul,
     select_columns,
@@ -44,6 +44,10 @@ impl CheckedGram {
     /// One that has not been checked.
     pub fn new(matrix: Array2<f64>, substitution: Substitution, exposure: Array1<f64>) -> Self {
         Self { allowance: Array1::zeros(exposure.len()), matrix, substitution, exposure }
+    }
+
+    pub(super) fn try_clone(&self) -> Result<Self> {
+        ensure_room(2 * self.matrix.len()).map(|()| self.clone())
     }
 
     /// Takes in other rows, which are in the same variables.
@@ -128,9 +132,7 @@ impl CheckedGram {
 
     fn scaled(&self, gain: &Array1<f64>) -> Result<Array2<f64>> {
         let mut scaled = copy(self.matrix.view())?;
-        Zip::from(scaled.rows_mut())
-            .and(gain)
-            .for_each(|mut row, a| row.zip_mut_with(gain, |cell, b| *cell = *cell * a * b));
+        scale_both_sides(&mut scaled, gain);
         Ok(scaled)
     }
 
@@ -159,6 +161,13 @@ impl CheckedGram {
         }
         self.substitution.inverse(cx)?.apply(cx, root)
     }
+}
+
+/// `M <- D M D`, with `D = diag(gain)`.
+pub(super) fn scale_both_sides(matrix: &mut Array2<f64>, gain: &Array1<f64>) {
+    Zip::from(matrix.rows_mut())
+        .and(gain)
+        .for_each(|mut row, a| row.zip_mut_with(gain, |cell, b| *cell = *cell * a * b));
 }
 
 fn exposure_after(substitution: &Substitution, exposure: &Array1<f64>) -> Array1<f64> {

@@ -1,6 +1,9 @@
 //! Exact PCA of rows that are seen once, in batches.
 
+mod batch;
 mod checked_gram;
+mod checks;
+mod solve;
 mod substitution;
 mod summary;
 mod weights;
@@ -10,12 +13,12 @@ use std::borrow::Cow;
 use ndarray::{Array1, Array2, Axis};
 
 pub use self::checked_gram::CheckedGram;
+use self::checks::{LARGEST_VALUE, check_values};
 pub use self::substitution::Substitution;
 pub use self::summary::Summary;
-use self::summary::{LARGEST_VALUE, check_values};
-use self::weights::{check_halflife, check_row_weights, fading};
-use super::{Pca, PcaParams, Rank};
-use crate::base::{Context, Element, Error, Result, ensure_room, require, zeros};
+use self::weights::{check_row_weights, fading};
+use super::{Pca, PcaParams};
+use crate::base::{Context, Element, Result, ensure_room, require, zeros};
 use crate::data::{Dense, Sparse};
 use crate::pass::{Facts, Operator, Reading};
 use crate::solver::{Divisors, Solver, Weighting};
@@ -28,9 +31,9 @@ const WAITING_ROWS: usize = 1024;
 pub struct Accumulator {
     /// What is kept of the rows: moments (covariance), a factor R (full), or whichever keeps the promise (auto).
     pub solver: Solver,
-    /// The rows that do not wait.
+    /// All rows but the waiting ones.
     pub summary: Option<Summary>,
-    /// Checked rows of small batches.
+    /// Checked rows of small batches, which wait to be summarized together.
     pub waiting: Array2<f64>,
     /// Their weights, which are above 0 and have not faded.
     pub waiting_weights: Vec<f64>,
@@ -81,58 +84,10 @@ impl Accumulator {
         weighted.check_weights().map(|()| weighted)
     }
 
-    fn check_weights(&self) -> Result<()> {
-        check_halflife(self.halflife)?;
-        self.weighting().counted_shape(self.shape()).map(drop)
-    }
-
-    /// The error for the name of any other solver.
-    pub fn unsuited(solver: &str) -> Error {
-        Error::Invalid(format!(
-            "svd_solver must be 'auto', 'covariance' or 'full' for rows that are seen once, not '{solver}'"
-        ))
-    }
-
-    /// Refuses a state, such as one that was read from a damaged file, whose parts do not fit each other.
-    pub fn validate(&self) -> Result<()> {
-        let p = self.waiting.ncols();
-        Self::new(p, self.solver)?;
-        let flaw = match &self.summary {
-            _ if p == 0 => Some("number of features"),
-            _ if !self.waiting.iter().all(|value| value.abs() <= LARGEST_VALUE) => Some("waiting rows"),
-            _ if self.check_weights().is_err()
-                || check_row_weights(Some(&self.waiting_weights), self.waiting.nrows()).is_err()
-                || self.waiting_weights.contains(&0.0) =>
-            {
-                Some("weights")
-            }
-            Some(summary) => summary.flaw(p, self.solver),
-            None => None,
-        };
-        let is_sum = |squares: &f64| (0.0..=self.shape()[0] as f64).contains(squares);
-        let has_types = is_sum(&self.epsilon_squares)
-            && self.column_epsilon_squares.iter().all(|all| all.len() == p && all.iter().all(is_sum));
-        match flaw.or((!has_types).then_some("record of types")) {
-            Some(part) => Err(Error::Invalid(format!(
-                "the stored state of this IncrementalPCA is damaged, in its {part}"
-            ))),
-            None => Ok(()),
-        }
-    }
-
     /// The rows and the features seen. Rows of weight 0 do not count.
     pub fn shape(&self) -> [usize; 2] {
         let summarized = self.summary.as_ref().map_or(0, |summary| summary.moments.rows);
         [summarized + self.waiting.nrows(), self.waiting.ncols()]
-    }
-
-    /// Refuses a rank that no number of further rows would allow.
-    pub fn admit_rank(&self, rank: Rank) -> Result<()> {
-        let [_, p] = self.weighting().counted_shape(self.shape())?;
-        if let Rank::Count(k) = rank {
-            require!(k <= p || p == 0, "n_components={k} must be between 0 and n_features={p}");
-        }
-        rank.check([p.max(1), p], true)
     }
 
     /// Takes in the rows of any operator, with any weights of theirs, at a cost of at least p × p.
@@ -217,39 +172,6 @@ impl Accumulator {
         Ok(())
     }
 
-    /// Refuses rows that are meant for another solver.
-    pub fn admit_solver(&self, solver: Solver) -> Result<()> {
-        let [ours, theirs] = [self.solver, solver].map(Solver::name);
-        require!(
-            ours == theirs,
-            "rows seen with svd_solver='{ours}' cannot be joined by rows for '{theirs}'"
-        );
-        Ok(())
-    }
-
-    /// Refuses rows that are meant for another half-life, or that come with other weights for their columns.
-    pub fn admit_weights(&self, feature_weights: Option<&Array1<f64>>, halflife: Option<f64>) -> Result<()> {
-        require!(
-            halflife == self.halflife,
-            "halflife has changed since the first batch; call 'fit' to start again"
-        );
-        require!(
-            feature_weights.is_none_or(|theirs| Some(theirs) == self.feature_weights.as_ref()),
-            "feature_weight differs from that of the first batch; later batches repeat it or leave it out"
-        );
-        Ok(())
-    }
-
-    /// Refuses divisors that do not fit the columns, or that need the rows themselves.
-    pub fn admit_divisors(&self, divisors: Option<Divisors>) -> Result<()> {
-        let weighting = Weighting { divisors, ..self.weighting() };
-        require!(
-            !weighting.is_patterson(),
-            "scale='patterson' is for PCA; IncrementalPCA takes True, False or a vector"
-        );
-        weighting.counted_shape(self.shape()).map(drop)
-    }
-
     /// The PCA of all the rows. The solver in `params` is ignored: the state decides.
     pub fn solve(&self, cx: &Context, params: &PcaParams, divisors: Option<Divisors>) -> Result<Pca> {
         params.rank.check(self.shape(), true)?;
@@ -321,15 +243,6 @@ impl Accumulator {
         Summary::with_batch(cx, self.faded(earlier, reading.rows(n))?.as_deref(), op, &reading, self.solver)
     }
 
-    fn admit_batch(&self, shape: [usize; 2]) -> Result<()> {
-        let [ours, theirs] = [self.waiting.ncols(), shape[1]];
-        require!(
-            ours == theirs,
-            "X has {theirs} features, but IncrementalPCA is expecting {ours} features as input."
-        );
-        Rank::All.check(shape, true)
-    }
-
     /// Merging two factors costs as much as 2 p more rows, and the columns of fewer than p rows depend on each other.
     fn capacity(&self) -> usize {
         let adds_moments = self.solver == Solver::Covariance
@@ -337,7 +250,7 @@ impl Accumulator {
         WAITING_ROWS.max(if adds_moments { 0 } else { 2 * self.waiting.ncols() })
     }
 
-    /// Gives the number of rows that count.
+    /// Adds to the waiting rows those whose weight is above 0, and gives their number.
     fn hold(&mut self, cx: &Context, x: Dense, weights: Option<&[f64]>) -> Result<usize> {
         self.admit_batch(x.dim())?;
         let count = check_row_weights(weights, x.dim()[0])?;

@@ -1,6 +1,6 @@
 //! The weights of a stream's rows: those that are given, and the fading of a half-life.
 
-use super::summary::LARGEST_WEIGHT;
+use super::checks::LARGEST_WEIGHT;
 use crate::base::{Result, buffer, require};
 use crate::pass::{RowWeights, check_weights};
 
