@@ -36,9 +36,9 @@ pub trait BlockSource {
 pub struct RowBlocks<S>(pub S);
 
 /// Operators of one width, set on top of each other.
-pub struct Stack<'a, O>(&'a [O]);
+pub struct Operators<'a, O>(&'a [O]);
 
-impl<'a, O: Operator> RowBlocks<Stack<'a, O>> {
+impl<'a, O: Operator> RowBlocks<Operators<'a, O>> {
     /// These blocks, which must have the same columns and type, set on top of each other.
     pub fn of(blocks: &'a [O]) -> Result<Self> {
         require!(!blocks.is_empty(), "there are no blocks of rows");
@@ -57,11 +57,11 @@ impl<'a, O: Operator> RowBlocks<Stack<'a, O>> {
                 first.element
             );
         }
-        Ok(Self(Stack(blocks)))
+        Ok(Self(Operators(blocks)))
     }
 }
 
-impl<O: Operator> BlockSource for Stack<'_, O> {
+impl<O: Operator> BlockSource for Operators<'_, O> {
     fn facts(&self) -> Facts<'_> {
         let each = self.0.iter().map(O::facts);
         let stacked = each.reduce(|above, below| Facts {

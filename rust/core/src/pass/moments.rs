@@ -10,7 +10,7 @@ use crate::base::{Result, buffer};
 use crate::data::Dense;
 
 /// Sums about an origin further than this many variances from the mean are taken again.
-const MAX_SQUARED_OFFSET: f64 = 64.0;
+pub const MAX_SQUARED_OFFSET: f64 = 64.0;
 
 /// Below this share of the weight, the mean of some rows is a poor start towards that of all.
 const NEGLIGIBLE_WEIGHT: f64 = 1e-9;
@@ -46,7 +46,7 @@ impl Scatter {
     }
 
     /// Adds `weight v vᵀ`.
-    pub(crate) fn add_outer(&mut self, weight: f64, v: &Array1<f64>) {
+    fn add_outer(&mut self, weight: f64, v: &Array1<f64>) {
         match self {
             Self::Diagonal(squares) => squares.zip_mut_with(v, |square, x| *square += weight * (x * x)),
             Self::Full(matrix) => Zip::from(matrix.rows_mut())

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array1, ArrayView2, Zip};
+use ndarray::{Array1, Zip};
 
 use super::{Fill, Gaps, RowWeights, Weight};
-use crate::base::{Precision, Result, require};
-use crate::data::Dense;
+use crate::base::Precision;
 use crate::kernel::simd::Real;
 
 /// Column means in two terms, because one number cannot hold a huge mean to within a small spread.
@@ -235,73 +234,5 @@ impl Reading {
     /// The shape of A, given that of X.
     pub fn shape(&self, [n, p]: [usize; 2]) -> [usize; 2] {
         if self.transposed { [p, n] } else { [n, p] }
-    }
-}
-
-/// The map `A weightsᵀ * gain + bias`, which takes data to scores and scores back to data.
-#[derive(Clone, Debug)]
-pub struct Affine<'a> {
-    /// How the input is read.
-    pub reading: Reading,
-    /// One row for each output column.
-    pub weights: Dense<'a>,
-    /// A factor for each output column.
-    pub gain: Option<Array1<f64>>,
-    /// A term for each output column.
-    pub bias: Option<Array1<f64>>,
-}
-
-impl<'a> Affine<'a> {
-    /// The product `A weightsᵀ` alone.
-    pub fn product(reading: Reading, weights: Dense<'a>) -> Self {
-        Self { reading, weights, gain: None, bias: None }
-    }
-
-    /// Checks that the map fits data of this shape, and that `out` is row-major with `width` columns.
-    pub(crate) fn check<T>(&self, shape: [usize; 2], out: ArrayView2<T>, width: usize) -> Result<()> {
-        let ([rows, columns], inputs) = (self.reading.shape(shape), self.weights.dim()[1]);
-        require!(columns == inputs, "X has {columns} columns, but the model expects {inputs}");
-        require!(
-            out.dim() == (rows, width) && out.is_standard_layout(),
-            "the output must be a row-major matrix of {rows} rows and {width} columns"
-        );
-        Ok(())
-    }
-}
-
-/// A distance of each row from a model: `inside ‖image‖² + outside ‖residual‖² + constant`.
-#[derive(Clone, Debug)]
-pub struct Quadratic<'a> {
-    /// It gives the image, and has no bias. The residual is the part of a row of A outside the span of
-    /// its weights, which are orthonormal.
-    pub map: Affine<'a>,
-    /// The weight of the image.
-    pub inside: f64,
-    /// The weight of the residual.
-    pub outside: f64,
-    /// The constant term.
-    pub constant: f64,
-    /// Whether the residual is projected off the axes a second time. A column in huge units leaves its own rounding
-    /// in the residual, and that lies along an axis.
-    pub reprojects: bool,
-}
-
-impl<'a> Quadratic<'a> {
-    /// The squared residual alone.
-    pub fn residual(reading: Reading, axes: ArrayView2<'a, f64>) -> Self {
-        /// The axes cover a column this closely if it is a million times larger than the rest.
-        const COVERED: f64 = 1.0 - 1e-12;
-        let mut covered = Array1::<f64>::zeros(axes.ncols());
-        axes.rows()
-            .into_iter()
-            .for_each(|axis| covered.zip_mut_with(&axis, |sum, entry| *sum += entry * entry));
-        let reprojects = covered.iter().any(|&share| share > COVERED);
-        Self {
-            map: Affine::product(reading, axes.into()),
-            inside: 0.0,
-            outside: 1.0,
-            constant: 0.0,
-            reprojects,
-        }
     }
 }

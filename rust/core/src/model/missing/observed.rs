@@ -6,10 +6,9 @@ use ndarray::{Array1, Array2, Zip, s};
 
 use crate::base::{Context, Precision, Result, require};
 use crate::pass::census::{COUNT, GAPS, SIZE, SQUARED_WEIGHT, SQUARES, SUM, WEIGHT};
-use crate::pass::{Centre, Centring, GapPass, GapSums, Operator, Reading, RowWeights, Weight};
-
-/// Sums about an origin further than this many variances from the mean are taken again.
-const MAX_SQUARED_OFFSET: f64 = 64.0;
+use crate::pass::{
+    Centre, Centring, GapPass, GapSums, MAX_SQUARED_OFFSET, Operator, Reading, RowWeights, Weight,
+};
 
 type Run<'a> = Box<dyn Fn(&Reading, &GapPass) -> Result<Array2<f64>> + 'a>;
 
