@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 
-use bytemuck::cast_vec;
-
-use super::rearrange::{Arrays, FLOPS_PER_ENTRY};
+use super::rearrange::{Arrays, FLOPS_PER_ENTRY, mapped};
 use super::{Index, Indices, Lines, Sparse, Values, with_lines};
-use crate::base::{Context, Element, Event, Result, buffer, require};
+use crate::base::{Context, Event, Result, buffer, require};
 use crate::kernel::simd::Real;
 
 /// The map `x -> clamp(x, low, high) / divisor` of one column.
@@ -104,24 +102,9 @@ fn clipped<I: Index, V: Real>(
     lines_are_rows: bool,
     clips: &[Clip],
 ) -> Result<Values<'static>> {
-    let mut values = cx.buffer::<V>(lines.entry_count())?;
-    let threads = cx.threads_for(FLOPS_PER_ENTRY * values.len() as f64);
-    let mut rest = &mut values[..];
-    let tasks = lines.balanced(threads, 1).into_iter().map(|share| {
-        (share.clone(), rest.split_off_mut(..lines.slice(share).entry_count()).expect("all fit"))
-    });
-    cx.map(threads, tasks, |(share, out)| {
-        let mut out = out.iter_mut();
-        for line in share {
-            for ((position, value), out) in lines.iter(line).zip(&mut out) {
-                let Clip { low, high, divisor } = clips[if lines_are_rows { position } else { line }];
-                *out = V::of((value.clamp(low, high) - 0f64.clamp(low, high)) / divisor);
-            }
-        }
-        cx.report(Event::Busy)
-    })?;
-    Ok(match V::ELEMENT {
-        Element::F32 => Values::Single(cast_vec(values).into()),
-        _ => Values::Double(cast_vec(values).into()),
-    })
+    let clip = |_, column: usize, value: f64| {
+        let Clip { low, high, divisor } = clips[column];
+        (value.clamp(low, high) - 0f64.clamp(low, high)) / divisor
+    };
+    mapped(cx, lines, lines_are_rows, clip).map(Values::owned::<V>)
 }

@@ -4,6 +4,7 @@ mod chunks;
 mod columns;
 mod dense;
 mod rearrange;
+mod reorient;
 mod sparse;
 mod stack;
 

@@ -24,6 +24,15 @@ pub enum Values<'a> {
     Double(Cow<'a, [f64]>),
 }
 
+impl Values<'static> {
+    pub(super) fn owned<V: Real>(values: Vec<V>) -> Self {
+        match V::ELEMENT {
+            Element::F32 => Self::Single(bytemuck::cast_vec(values).into()),
+            _ => Self::Double(bytemuck::cast_vec(values).into()),
+        }
+    }
+}
+
 /// A compressed sparse matrix. Positions may be unsorted, and repeated ones add up.
 #[derive(Clone, Debug)]
 pub struct Sparse<'a> {
