@@ -10,7 +10,6 @@ use crate::input::{Held, RowMap};
 use crate::model::Attributes;
 use crate::params::number;
 
-/// The result is float32 if the model and the data both are.
 fn map_rows<'py>(
     py: Python<'py>,
     model: &Model,
@@ -21,8 +20,7 @@ fn map_rows<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let input = x.input()?;
     let shape = (input.shape()[0], if let RowMap::Affine(map) = &map { map.weights.dim()[0] } else { 1 });
-    let precision =
-        if model.float_type() == Precision::Single { input.element().precision() } else { Precision::Double };
+    let precision = input.result_precision(model);
     let explain = |error| explain(error, &map, precision, first_row);
     #[cfg(feature = "cuda")]
     if let crate::input::Input::Cuda(data) = input
@@ -32,15 +30,7 @@ fn map_rows<'py>(
     {
         return Ok(result);
     }
-    if precision == Precision::Single {
-        filled::<f32>(py, shape, |out| {
-            call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
-        })
-    } else {
-        filled::<f64>(py, shape, |out| {
-            call.run(py, |cx| input.map_rows(cx, &map, out.into()).map_err(explain))
-        })
-    }
+    filled(py, shape, precision, |out| call.run(py, |cx| input.map_rows(cx, &map, out).map_err(explain)))
 }
 
 /// Adds what a pass cannot know: where its rows begin, and that the model's own factors overflow.

@@ -8,7 +8,7 @@ use numpy::{
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use seraplot::{Dense, Element, Precision};
+use seraplot::{Dense, Element, Output, Precision};
 
 use crate::call::exception;
 
@@ -117,7 +117,19 @@ pub fn export_finite<'py, D: Dimension>(
 }
 
 /// A new matrix that `fill` writes. NumPy allocates it, which gives huge pages, and `MemoryError` if it cannot.
-pub fn filled<'py, T: numpy::Element>(
+pub fn filled<'py>(
+    py: Python<'py>,
+    shape: (usize, usize),
+    precision: Precision,
+    fill: impl FnOnce(Output) -> PyResult<()>,
+) -> PyResult<Bound<'py, PyAny>> {
+    match precision {
+        Precision::Single => filled_in::<f32>(py, shape, |out| fill(out.into())),
+        Precision::Double => filled_in::<f64>(py, shape, |out| fill(out.into())),
+    }
+}
+
+fn filled_in<'py, T: numpy::Element>(
     py: Python<'py>,
     shape: (usize, usize),
     fill: impl FnOnce(ArrayViewMut2<T>) -> PyResult<()>,

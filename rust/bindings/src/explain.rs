@@ -3,14 +3,14 @@
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Context, Output, Precision, Variables};
+use seraplot::{Context, Output, Variables};
 
 use crate::arrays::{export, export_finite, filled, vector};
 use crate::call::{Call, exception, foreign};
 use crate::input::{Held, Input};
 use crate::model::Attributes;
 
-/// The result is float32 if the model and the data both are. Errors count rows from `first_row`.
+/// Errors count rows from `first_row`.
 #[pyfunction]
 pub fn contributions<'py>(
     py: Python<'py>,
@@ -24,7 +24,7 @@ pub fn contributions<'py>(
     let kind = kind.parse().map_err(exception)?;
     let input = x.input()?;
     let shape = input.shape().into();
-    let single = model.float_type() == Precision::Single && input.element().precision() == Precision::Single;
+    let precision = input.result_precision(&model);
     let write = |cx: &Context, out: Output| {
         let form = model.contributions(cx, kind)?;
         let written = match input {
@@ -34,11 +34,7 @@ pub fn contributions<'py>(
         };
         written.map_err(|error| error.below_row(first_row))
     };
-    if single {
-        filled::<f32>(py, shape, |out| call.run(py, |cx| write(cx, out.into())))
-    } else {
-        filled::<f64>(py, shape, |out| call.run(py, |cx| write(cx, out.into())))
-    }
+    filled(py, shape, precision, |out| call.run(py, |cx| write(cx, out)))
 }
 
 #[pyfunction]

@@ -4,8 +4,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use seraplot::{
-    Conditional, Context, Error, GapCount, IncompletePca, IncompleteRows, Operator, Output, PcaParams,
-    Precision, Rank, Transform, Weighting,
+    Conditional, Context, Error, GapCount, IncompletePca, IncompleteRows, Operator, Output, PcaParams, Rank,
+    Transform, Weighting,
 };
 
 use crate::arrays::filled;
@@ -115,8 +115,7 @@ pub fn map_incomplete<'py>(
         "t2" | "q" | "log_likelihood" => 1,
         other => return Err(PyValueError::new_err(format!("{other:?} is not defined for rows with gaps"))),
     };
-    let is_single =
-        model.float_type() == Precision::Single && input.element().precision() == Precision::Single;
+    let precision = input.result_precision(&model);
     let conditional = model.conditional().map_err(exception)?;
     let write = |out: Output| {
         call.run(py, |cx| {
@@ -130,10 +129,7 @@ pub fn map_incomplete<'py>(
             .map_err(|error| error.below_row(first_row))
         })
     };
-    match is_single {
-        true => filled::<f32>(py, (n, width), |out| write(out.into())),
-        false => filled::<f64>(py, (n, width), |out| write(out.into())),
-    }
+    filled(py, (n, width), precision, write)
 }
 
 fn with_rows(

@@ -5,8 +5,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use seraplot::{
-    Affine, Context, Dense, Element, Indices, Operator, Output, PreparedSparse, Quadratic, RowBlocks, Sparse,
-    Transform, Values,
+    Affine, Context, Dense, Element, Indices, Model, Operator, Output, Precision, PreparedSparse, Quadratic,
+    RowBlocks, Sparse, Transform, Values,
 };
 
 use crate::arrays::dense;
@@ -157,6 +157,11 @@ impl Input<'_> {
             #[cfg(feature = "cuda")]
             Self::Cuda(x) => x.element,
         }
+    }
+
+    /// What a model makes of these rows is float32 if the model and the data both are.
+    pub fn result_precision(&self, model: &Model) -> Precision {
+        model.float_type().max(self.element().precision())
     }
 
     pub fn run<J: Job>(self, cx: &Context, job: J) -> seraplot::Result<J::Output> {
