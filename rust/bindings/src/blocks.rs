@@ -61,7 +61,6 @@ impl BlockSource for &Blocks {
             block: BLOCK,
             least_block: BLOCK,
             gram_limit: GRAM_LIMIT,
-
             ..costs
         }
     }

@@ -9,7 +9,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use seraplot::{Context, Error, Event, InstructionSet, Observer};
 
-use crate::threads::{instruction_set, projected_if_asked, thread_count};
+use crate::threads::{instruction_set, thread_count};
+use crate::timeline::projected_if_asked;
 
 /// How often a running call takes the GIL.
 const POLL: Duration = Duration::from_millis(50);

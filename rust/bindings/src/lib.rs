@@ -14,16 +14,19 @@ mod cuda;
 mod explain;
 mod export;
 mod fit;
+mod functions;
 mod gaps;
 mod incremental;
 mod input;
 mod model;
 mod params;
 mod passes;
+mod record;
 mod resampling;
 mod rotation;
 mod stream_state;
 mod threads;
+mod timeline;
 mod weights;
 
 use pyo3::prelude::*;
@@ -49,7 +52,9 @@ mod _native {
     #[pymodule_export]
     use super::export::{fold_model, load_model, noise_variance_beyond, save_model};
     #[pymodule_export]
-    use super::fit::{fit_pca, fit_truncated_svd, flip_signs, ridge, svd};
+    use super::fit::{fit_pca, fit_truncated_svd};
+    #[pymodule_export]
+    use super::functions::{flip_signs, ridge, svd};
     #[pymodule_export]
     use super::gaps::{count_gaps, fit_incomplete, map_incomplete};
     #[pymodule_export]
@@ -59,7 +64,9 @@ mod _native {
     #[pymodule_export]
     use super::rotation::rotate;
     #[pymodule_export]
-    use super::threads::{instruction_sets, thread_count, time_jobs};
+    use super::threads::{instruction_sets, thread_count};
+    #[pymodule_export]
+    use super::timeline::time_jobs;
     use super::*;
 
     #[allow(non_upper_case_globals)]

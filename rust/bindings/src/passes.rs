@@ -3,44 +3,20 @@
 
 use std::sync::Arc;
 
-use numpy::ndarray::{Array, Array1, Dimension};
+use numpy::ndarray::Array1;
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySlice};
 use seraplot::{
-    Centre, Centring, Context, Dither, Fill, GapPass, GapSums, Gaps, InstructionSet, Moments, Noise,
-    Operator, Order, Partial, Pass, Precision, Reading, Request, RowWeights, Scatter, Weight,
+    Centring, Context, Dither, Fill, GapPass, GapSums, Gaps, InstructionSet, Moments, Noise, Operator, Order,
+    Partial, Pass, Precision, Reading, Request, RowWeights, Scatter, Weight,
 };
 
 use crate::arrays::owned;
 use crate::call::{Call, exception};
 use crate::input::{Held, Job};
-
-/// The array under this key.
-pub fn array<D: Dimension>(record: &Bound<PyAny>, key: &str) -> PyResult<Array<f64, D>> {
-    owned(key, &record.get_item(key)?)
-}
-
-pub fn optional<D: Dimension>(record: &Bound<PyAny>, key: &str) -> PyResult<Option<Array<f64, D>>> {
-    record.contains(key)?.then(|| array(record, key)).transpose()
-}
-
-pub fn put<D: Dimension>(record: &Bound<PyDict>, key: &str, values: Array<f64, D>) -> PyResult<()> {
-    record.set_item(key, values.into_pyarray(record.py()))
-}
-
-fn flag(record: &Bound<PyAny>, key: &str) -> PyResult<bool> {
-    Ok(record.contains(key)? && record.get_item(key)?.is_truthy()?)
-}
-
-fn read_centre(record: &Bound<PyAny>) -> PyResult<Centre> {
-    Ok(Centre { origin: array(record, "origin")?, offset: array(record, "offset")? })
-}
-
-fn write_centre(record: &Bound<PyDict>, Centre { origin, offset }: Centre) -> PyResult<()> {
-    put(record, "origin", origin).and(put(record, "offset", offset))
-}
+use crate::record::{array, flag, optional, put, read_centre, write_centre};
 
 /// Only "pass" is always needed. Without the other keys, X is read as it is, in float64.
 pub fn write_request(py: Python, Request { pass, reading }: Request) -> PyResult<Bound<PyDict>> {

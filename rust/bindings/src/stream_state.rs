@@ -5,11 +5,11 @@ use numpy::ndarray::{Array1, Array2};
 use pyo3::exceptions::{PyKeyError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use seraplot::{Accumulator, Centre, CheckedGram, Moments, Noise, Scatter, Substitution, Summary, Weight};
+use seraplot::{Accumulator, CheckedGram, Moments, Noise, Scatter, Substitution, Summary, Weight};
 
 use crate::call::exception;
 use crate::incremental::stream_solver;
-use crate::passes::{array, optional, put};
+use crate::record::{array, optional, optional_number, put, read_centre, write_centre};
 
 pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
     let record = PyDict::new(py);
@@ -21,7 +21,7 @@ pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
         .column_epsilon_squares
         .map(|squares| put(&record, "column_epsilon_squares", squares))
         .transpose()?;
-    // What weights add is only there if it says something.
+    // Weights are left out where they are all 1.
     if state.waiting_weights.iter().any(|&weight| weight != 1.0) {
         put(&record, "waiting_weights", Array1::from(state.waiting_weights))?;
     }
@@ -34,8 +34,7 @@ pub fn write(py: Python, state: Accumulator) -> PyResult<Bound<PyDict>> {
         record.set_item("weight_pairs", moments.weight.pairs)?;
     }
     put(&record, "squares", moments.scatter.diagonal().to_owned())?;
-    put(&record, "origin", moments.centre.origin)?;
-    put(&record, "offset", moments.centre.offset)?;
+    write_centre(&record, moments.centre)?;
     put(&record, "spread", spread)?;
     factor.map(|r| put(&record, "factor", r)).transpose()?;
     if let Some(CheckedGram { matrix, substitution, exposure, allowance }) = gram {
@@ -71,7 +70,7 @@ fn read_unchecked(record: &Bound<PyAny>) -> PyResult<Accumulator> {
     Ok(Accumulator {
         waiting_weights: weights.map_or_else(|| vec![1.0; waiting.nrows()], |weights| weights.to_vec()),
         feature_weights: optional(record, "feature_weight")?,
-        halflife: number(record, "halflife")?,
+        halflife: optional_number(record, "halflife")?,
         solver: stream_solver(&record.get_item("svd_solver")?)?,
         summary: record.contains("rows")?.then(|| read_summary(record)).transpose()?,
         waiting,
@@ -81,20 +80,16 @@ fn read_unchecked(record: &Bound<PyAny>) -> PyResult<Accumulator> {
     })
 }
 
-fn number(record: &Bound<PyAny>, key: &str) -> PyResult<Option<f64>> {
-    record.contains(key)?.then(|| record.get_item(key)?.extract()).transpose()
-}
-
 fn read_summary(record: &Bound<PyAny>) -> PyResult<Summary> {
     let rows = record.get_item("rows")?.extract()?;
-    let weight = match number(record, "weight")? {
+    let weight = match optional_number(record, "weight")? {
         Some(total) => Weight { total, pairs: record.get_item("weight_pairs")?.extract()?, one: 1.0 },
         None => Weight::of_rows(rows),
     };
     let moments = Moments {
         rows,
         weight,
-        centre: Centre { origin: array(record, "origin")?, offset: array(record, "offset")? },
+        centre: read_centre(record)?,
         scatter: Scatter::Diagonal(array(record, "squares")?),
         noise: Noise::default(),
     };

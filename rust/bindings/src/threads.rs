@@ -1,12 +1,11 @@
 //! How many threads a call gets, and which instruction set.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use seraplot::{Context, InstructionSet, Timeline};
+use seraplot::InstructionSet;
 
 use crate::params::integer;
 
@@ -42,42 +41,6 @@ pub fn thread_count(n_jobs: &Bound<PyAny>) -> PyResult<usize> {
         jobs if jobs > 0 => Ok(jobs as usize),
         jobs => Ok((*CORES as i64 + 1 + jobs).max(1) as usize),
     }
-}
-
-/// Whether calls run inside [`time_jobs`].
-static PROJECTING: AtomicBool = AtomicBool::new(false);
-static TIMELINE: Timeline = Timeline::new();
-
-/// The context itself, unless calls are being projected.
-pub fn projected_if_asked(cx: Context) -> Context {
-    if PROJECTING.load(Relaxed) { cx.projected_on(&TIMELINE) } else { cx }
-}
-
-/// A [`seraplot::JobTime`] in seconds.
-#[derive(IntoPyObject)]
-pub struct Job {
-    site: String,
-    start: f64,
-    end: f64,
-    work: f64,
-    span: f64,
-}
-
-/// For `make scaling`: calls `function` with every job's tasks in turn on one thread, and returns their times.
-#[pyfunction]
-pub fn time_jobs(function: &Bound<PyAny>) -> PyResult<Vec<Job>> {
-    let origin = Instant::now();
-    PROJECTING.store(true, Relaxed);
-    let outcome = function.call0();
-    PROJECTING.store(false, Relaxed);
-    let jobs = TIMELINE.take().into_iter().map(|job| Job {
-        site: format!("{}:{}", job.site.file(), job.site.line()),
-        start: (job.start - origin).as_secs_f64(),
-        end: (job.end - origin).as_secs_f64(),
-        work: job.work.as_secs_f64(),
-        span: job.span.as_secs_f64(),
-    });
-    outcome.map(|_| jobs.collect())
 }
 
 /// The names that `SERAPLOT_SIMD` can have on this CPU, fastest first.
