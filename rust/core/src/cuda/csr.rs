@@ -121,49 +121,36 @@ impl Csr {
         let method = cusparseCsr2CscAlg_t::CUSPARSE_CSR2CSC_ALG_DEFAULT;
         let handle = gpu.sparse()?;
         let mut bytes = 0;
+        // The query for the workspace and the conversion differ only in their last argument.
+        macro_rules! convert {
+            ($function:ident, $last:expr) => {
+                checked!(
+                    gpu.device,
+                    cusparse::$function(
+                        handle,
+                        m,
+                        n,
+                        entries,
+                        self.values.start as _,
+                        self.starts.start as _,
+                        self.positions.start as _,
+                        other.values.start as _,
+                        other.starts.start as _,
+                        other.positions.start as _,
+                        DOUBLE,
+                        action,
+                        ZERO_BASED,
+                        method,
+                        $last
+                    )
+                )
+            };
+        }
         // SAFETY: the indices were checked on the host, and the outputs and the workspace have their sizes.
         unsafe {
-            checked!(
-                gpu.device,
-                cusparse::cusparseCsr2cscEx2_bufferSize(
-                    handle,
-                    m,
-                    n,
-                    entries,
-                    self.values.start as _,
-                    self.starts.start as _,
-                    self.positions.start as _,
-                    other.values.start as _,
-                    other.starts.start as _,
-                    other.positions.start as _,
-                    DOUBLE,
-                    action,
-                    ZERO_BASED,
-                    method,
-                    &mut bytes
-                )
-            )?;
+            convert!(cusparseCsr2cscEx2_bufferSize, &mut bytes)?;
             let work = gpu.matrix([1, bytes], Element::U8)?;
-            checked!(
-                gpu.device,
-                cusparse::cusparseCsr2cscEx2(
-                    handle,
-                    m,
-                    n,
-                    entries,
-                    self.values.start as _,
-                    self.starts.start as _,
-                    self.positions.start as _,
-                    other.values.start as _,
-                    other.starts.start as _,
-                    other.positions.start as _,
-                    DOUBLE,
-                    action,
-                    ZERO_BASED,
-                    method,
-                    work.start as _
-                )
-            )?;
+            convert!(cusparseCsr2cscEx2, work.start as _)?;
         }
         Ok(other)
     }

@@ -122,6 +122,34 @@ impl<'a> GpuDense<'a> {
         Ok(())
     }
 
+    fn unconverted_slabs(&self, cx: &Context, transposed: bool, height: usize, visit: Visit) -> Result<()> {
+        let (x, lines, copied) = match &self.place {
+            Place::Device(x) => return slabs_of(x.oriented(transposed), height, visit),
+            Place::Streamed(x) => return self.stream(if transposed { x.t() } else { *x }, height, visit),
+            Place::Resident { x, lines, copied } => (x, lines, copied),
+        };
+        let by_columns = !x.is_row_major() && self.shape[1] > 1;
+        let x = if by_columns { x.t() } else { *x };
+        if lines.get().is_none() {
+            let _ = lines.set(self.buffer(x.dim())?);
+        }
+        let lines = lines.get().expect("it was just set").view();
+        let [count, length] = x.dim();
+        let overlapped = copied.get() == 0 && by_columns == transposed && count > 0;
+        for span in chunks(copied.get()..count, self.slab_height(x)) {
+            let slab = lines.rows(span.clone());
+            self.upload(x.block(span.clone(), 0..length), slab)?;
+            copied.set(span.end);
+            cx.report(Event::Busy)?;
+            if overlapped {
+                slabs_of(slab, height, &mut |rows, a| {
+                    visit(span.start + rows.start..span.start + rows.end, a)
+                })?;
+            }
+        }
+        if overlapped { Ok(()) } else { slabs_of(lines.oriented(by_columns != transposed), height, visit) }
+    }
+
     fn origin(&self, cx: &Context, reading: &Reading) -> Result<Array1<f64>> {
         /// The fewest rows that `provisional_origin` looks at.
         const SAMPLE: usize = 9;
@@ -149,14 +177,10 @@ impl<'a> GpuDense<'a> {
 /// On one thread, the origin of wide data takes longer than a GPU's pass over it.
 fn origin_of(cx: &Context, x: Dense, reading: &Reading) -> Result<Array1<f64>> {
     let [_, p] = x.dim();
-    let threads = cx.threads_for(200.0 * x.dim()[1] as f64);
+    let threads = cx.threads_for(200.0 * p as f64);
     let parts = cx.map(threads, split(p, threads), |columns| provisional_origin(x, reading, columns))?;
-    Ok(parts
-        .iter()
-        .map(|part| part.as_slice().expect("it is contiguous"))
-        .collect::<Vec<_>>()
-        .concat()
-        .into())
+    let parts = Vec::from_iter(parts.iter().map(|part| part.as_slice().expect("it is contiguous")));
+    Ok(parts.concat().into())
 }
 
 impl Source for GpuDense<'_> {
@@ -184,36 +208,6 @@ impl Source for GpuDense<'_> {
             let widened = self.gpu.converted(slab.oriented(by_columns), Element::F32)?;
             visit(rows, widened.view().oriented(by_columns))
         })
-    }
-}
-
-impl GpuDense<'_> {
-    fn unconverted_slabs(&self, cx: &Context, transposed: bool, height: usize, visit: Visit) -> Result<()> {
-        let (x, lines, copied) = match &self.place {
-            Place::Device(x) => return slabs_of(x.oriented(transposed), height, visit),
-            Place::Streamed(x) => return self.stream(if transposed { x.t() } else { *x }, height, visit),
-            Place::Resident { x, lines, copied } => (x, lines, copied),
-        };
-        let by_columns = !x.is_row_major() && self.shape[1] > 1;
-        let x = if by_columns { x.t() } else { *x };
-        if lines.get().is_none() {
-            let _ = lines.set(self.buffer(x.dim())?);
-        }
-        let lines = lines.get().expect("it was just set").view();
-        let [count, length] = x.dim();
-        let overlapped = copied.get() == 0 && by_columns == transposed && count > 0;
-        for span in chunks(copied.get()..count, self.slab_height(x)) {
-            let slab = lines.rows(span.clone());
-            self.upload(x.block(span.clone(), 0..length), slab)?;
-            copied.set(span.end);
-            cx.report(Event::Busy)?;
-            if overlapped {
-                slabs_of(slab, height, &mut |rows, a| {
-                    visit(span.start + rows.start..span.start + rows.end, a)
-                })?;
-            }
-        }
-        if overlapped { Ok(()) } else { slabs_of(lines.oriented(by_columns != transposed), height, visit) }
     }
 }
 

@@ -19,8 +19,7 @@ use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, Flags, GpuTransform, Writer, residual};
 use crate::base::{Context, Element, Event, Precision, Result, chunks, require, zeros};
 use crate::cpu::{PreparedSparse, less_pivot};
-use crate::data::Dense;
-use crate::data::Sparse;
+use crate::data::{Dense, Sparse};
 use crate::pass::{Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading};
 
 /// The bytes that a product with a block moves for each entry and vector, most of them from the cache.

@@ -183,8 +183,8 @@ impl<'a, 'b> Writer<'a, 'b> {
     pub fn flags(&self) -> Result<Flags> {
         let mut words = [0i32; 2];
         self.gpu.receive(self.flags.view(), &mut words)?;
-        let [not_finite, visible] = words;
-        Ok(Flags { finite: not_finite == 0, above_underflow: visible != 0 })
+        let [not_finite, above_underflow] = words;
+        Ok(Flags { finite: not_finite == 0, above_underflow: above_underflow != 0 })
     }
 
     /// The outcome, once the input is known to be finite.

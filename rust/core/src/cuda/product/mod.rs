@@ -33,7 +33,7 @@ struct Cut {
 
 impl Gpu {
     /// Whether products read this operand in place. Otherwise they make a converted, shifted copy for cuBLAS.
-    pub(super) fn fuses(&self, x: View) -> bool {
+    fn fuses(&self, x: View) -> bool {
         x.shifts.is_some() && self.fuses_shape(x.shape)
     }
 

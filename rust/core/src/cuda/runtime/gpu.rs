@@ -90,9 +90,7 @@ impl Gpu {
     pub fn synchronize(&self) -> Result<()> {
         self.lane.copies.synchronize().and(self.lane.work.synchronize())
     }
-}
 
-impl Gpu {
     pub(in crate::cuda) fn stream(&self) -> Stream {
         self.lane.work
     }
