@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
-use super::threads::{Crew, MAX_THREADS};
-use super::{Error, InstructionSet, Result, Timeline};
+use super::threads::{Crew, MAX_THREADS, lock};
+use super::{Error, InstructionSet, Result, Timeline, no_scratch};
 
 /// Floating-point operations that repay one more thread.
 pub(super) const FLOPS_PER_THREAD: f64 = 5e5;
@@ -110,12 +110,12 @@ impl<'a> Context<'a> {
 
     /// A buffer of any length and contents that an earlier pass has left.
     pub(crate) fn spare_buffer(&self) -> Option<Vec<f64>> {
-        self.spare.lock().expect("nothing panics under this lock").pop()
+        lock(&self.spare).pop()
     }
 
     /// Keeps a buffer for [`Self::spare_buffer`].
     pub(crate) fn recycle(&self, buffer: Vec<f64>) {
-        self.spare.lock().expect("nothing panics under this lock").push(buffer);
+        lock(&self.spare).push(buffer);
     }
 
     /// How many threads a job of this size deserves.
@@ -145,7 +145,7 @@ impl<'a> Context<'a> {
         }
         let mut results: Vec<Option<O>> = tasks.iter().map(|_| None).collect();
         let queue = Mutex::new(tasks.into_iter().zip(&mut results));
-        let next = || queue.lock().expect("nothing panics under this lock").next();
+        let next = || lock(&queue).next();
         let failure = OnceLock::new();
         let drain = || -> Result<()> {
             let mut scratch = scratch()?;
@@ -184,6 +184,6 @@ impl<'a> Context<'a> {
         tasks: impl IntoIterator<Item = I>,
         work: impl Fn(I) -> Result<O> + Sync,
     ) -> Result<Vec<O>> {
-        self.map_with(threads, tasks, || Ok(()), |(), task| work(task))
+        self.map_with(threads, tasks, no_scratch, |(), task| work(task))
     }
 }

@@ -38,12 +38,10 @@ impl Element {
 
     /// The precision of a model fitted on such values.
     pub fn precision(self) -> Precision {
-        if self == Self::F32 || self.is_half() { Precision::Single } else { Precision::Double }
-    }
-
-    /// Whether it is a float of 16 bits.
-    pub(crate) fn is_half(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::WidenedF8 { .. })
+        match self {
+            Self::F16 | Self::BF16 | Self::WidenedF8 { .. } | Self::F32 => Precision::Single,
+            _ => Precision::Double,
+        }
     }
 
     /// Whether some values have more digits than float32 holds.

@@ -43,11 +43,10 @@ impl<'a> Model<'a> {
 
     /// Whether the rounding of the largest score comes near the promise for a typical Q.
     fn rounding_swamps_residual(&self) -> bool {
-        let [k, p] = self.counted_shape();
         let precision = self.float_type();
         let largest =
             self.explained_variance.iter().flatten().fold(0.0, |largest, &variance| variance.max(largest));
-        let typical = self.noise_variance.unwrap_or(0.0) * p.saturating_sub(k) as f64;
+        let typical = self.discarded().unwrap_or(0.0);
         typical > 0.0 && 100.0 * precision.epsilon().powi(2) * largest > precision.promise() * typical
     }
 
@@ -88,6 +87,12 @@ impl<'a> Model<'a> {
         let along = self.deviations_of_density()?.recip().pow2();
         let across = self.noise()?.map_or(0.0, f64::recip);
         self.matrix(cx, along, across, self.divisors()?.map(|divisors| divisors.recip()))
+    }
+
+    /// The variance across the axes: (p - k) σ².
+    pub(super) fn discarded(&self) -> Option<f64> {
+        let [k, p] = self.counted_shape();
+        self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64)
     }
 
     /// The noise variance, if the axes leave a direction for it.

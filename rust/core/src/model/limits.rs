@@ -81,12 +81,6 @@ impl Model<'_> {
         Ok(ControlLimits { t2, q: limit_of_sample(q, confidence) })
     }
 
-    /// (p - k) σ².
-    fn discarded(&self) -> Option<f64> {
-        let [k, p] = self.counted_shape();
-        self.noise_variance.map(|noise| noise * p.saturating_sub(k) as f64)
-    }
-
     /// Over the fitted rows, in any order, ΣT² / (n - 1) = k and ΣQ / (n - 1) = (p - k) σ².
     fn are_fitted_rows(&self, t2: f64, q: f64, real: f64) -> bool {
         let is_near = |found: f64, expected: f64, share: f64| (found - expected).abs() <= share * expected;

@@ -46,7 +46,7 @@ fn whole_shape(op: &impl Operator) -> [usize; 2] {
 }
 
 /// Puts back the columns that an operator leaves out, filled with `fill`.
-fn spread(support: Option<Support>, matrix: Array2<f64>, fill: f64) -> Result<Array2<f64>> {
+fn whole_columns(support: Option<Support>, matrix: Array2<f64>, fill: f64) -> Result<Array2<f64>> {
     let Some(Support { columns: kept, width }) = support else { return Ok(matrix) };
     let mut whole = zeros(matrix.nrows(), width)?;
     if fill != 0.0 {

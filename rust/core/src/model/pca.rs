@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::{Rank, spread, whole_shape};
+use super::{Rank, whole_columns, whole_shape};
 use crate::base::{Context, Result, require};
 use crate::linalg::copy;
 use crate::pass::{Facts, Operator};
@@ -114,30 +114,22 @@ impl Pca {
         let axes = spectrum.axes.slice_move(s![..k, ..]);
         let rest = discarded + values.slice(s![k..]).sum();
         let singular = spectrum.singular.slice_move(s![..k]);
-        let spread_row = |row: Array1<f64>, fill| {
-            Ok(spread(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
+        let whole_row = |row: Array1<f64>, fill| -> Result<_> {
+            Ok(whole_columns(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
         let deviation = |squares: f64| (squares.max(0.0) / degrees).sqrt() * survey.unit;
         let pca = Self {
             explained_variance: (&singular * survey.unit / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
             singular_values: singular * survey.singular_unit(),
-            components: spread(support, axes, 0.0)?,
-            mean: spread_row(survey.mean(), 0.0)?,
-            mean_remainder: spread_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
+            components: whole_columns(support, axes, 0.0)?,
+            mean: whole_row(survey.mean(), 0.0)?,
+            mean_remainder: whole_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
             scale: weighting.whole_divisors(
-                survey
-                    .divisors
-                    .clone()
-                    .map(|divisors| -> Result<_> { spread_row(divisors, 1.0) })
-                    .transpose()?,
+                survey.divisors.clone().map(|divisors| whole_row(divisors, 1.0)).transpose()?,
             ),
-            constant_units: survey
-                .constant_units
-                .clone()
-                .map(|units| -> Result<_> { spread_row(units, 1.0) })
-                .transpose()?,
-            feature_std: spread_row(survey.moments.scatter.diagonal().mapv(deviation), 0.0)?,
+            constant_units: survey.constant_units.clone().map(|units| whole_row(units, 1.0)).transpose()?,
+            feature_std: whole_row(survey.moments.scatter.diagonal().mapv(deviation), 0.0)?,
             noise_variance: rest / degrees / (p - k).max(1) as f64 * survey.unit * survey.unit,
             samples,
             degrees_of_freedom: degrees / survey.moments.weight.one,

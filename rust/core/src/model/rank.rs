@@ -103,7 +103,10 @@ fn most_probable(values: ArrayView1<f64>, n: f64) -> usize {
     }
     // Tied values would give an infinite term.
     let log_gap = |a: f64, b: f64| (a - b).max(f64::EPSILON * a).ln();
-    let (mut prior, mut log_values, mut curvature, mut best) = (0.0, 0.0, 0.0, (f64::NEG_INFINITY, 1));
+    let mut prior = 0.0;
+    let mut log_values = 0.0;
+    let mut curvature = 0.0;
+    let mut best = (f64::NEG_INFINITY, 1);
     for k in 1..p {
         let (newest, rest, kept) = (values[k - 1], values.slice(s![k..]), values.slice(s![..k]));
         let (half, noise) = ((p - k + 1) as f64 / 2.0, rest.sum() / rest.len() as f64);

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, ArrayView1, Axis, Zip, s};
 
-use super::{Rank, spread, whole_shape};
+use super::{Rank, whole_columns, whole_shape};
 use crate::base::{Context, Result, require, zeros};
 use crate::linalg;
 use crate::linalg::{copy, cross_product, matmul};
@@ -69,7 +69,11 @@ pub fn svd(
         spectrum.singular.slice_mut(s![first..]).assign(&turn.s);
         spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey, is_graded)?;
     }
-    Ok(Svd { u, s: spectrum.singular * survey.unit, vt: spread(op.facts().support, spectrum.axes, 0.0)? })
+    Ok(Svd {
+        u,
+        s: spectrum.singular * survey.unit,
+        vt: whole_columns(op.facts().support, spectrum.axes, 0.0)?,
+    })
 }
 
 /// The coefficients that minimise `‖X w - y‖² + α ‖w‖²`, one column for each α. α = 0 gives the

@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Array2, Axis, s};
 
-use super::{Rank, spread, whole_shape};
+use super::{Rank, whole_columns, whole_shape};
 use crate::base::{Context, Result, require};
 use crate::linalg::{Backend, cross_product, select_columns};
 use crate::pass::{Centring, Operator, Scatter};
@@ -68,7 +68,7 @@ impl TruncatedSvd {
         };
         let k = rank.resolve(ratios.view(), shape[0], precision);
         Ok(Self {
-            components: spread(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
+            components: whole_columns(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
             singular_values: spectrum.singular.slice_move(s![..k]) * survey.singular_unit(),
             explained_variance: scatters.slice_move(s![..k]) / survey.moments.weight()
                 * survey.unit

@@ -1,7 +1,7 @@
 //! Independent noise N in the cells of A, and how far it can move the eigenpairs of `AᵀA`.
 //!
 //! A random matrix is about as large as the roots of its variances summed along a row and along a column
-//! (Bandeira, Boedihardjo and van Handel, 2023). So one loud stretch of one column counts for little.
+//! (Bandeira, Boedihardjo and van Handel, 2023). So much noise in one stretch of one column counts for little.
 
 /// Bounds on the variances of the noise.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -210,8 +210,9 @@ impl<S: Simd> Group<S> {
                 error.if_above(tolerance * eigenvalue, upper.if_above(level, upper, zero), zero);
             let real = eigenvalue.if_above(level, eigenvalue, zero);
             // Rounding errors that exceed a whole column mix with it, and the rule could then erase its axis.
-            let is_loud = eigenvalue.if_above(level, zero, upper.if_above(least_column, active, zero));
-            self.unsolved = self.unsolved.max(is_loud);
+            let exceeds_a_column =
+                eigenvalue.if_above(level, zero, upper.if_above(least_column, active, zero));
+            self.unsolved = self.unsolved.max(exceeds_a_column);
             self.eigenvalues[j] = active.if_above(zero, real, self.eigenvalues[j]);
         }
     }

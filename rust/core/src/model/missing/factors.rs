@@ -28,7 +28,7 @@ const LEAST_NOISE: f64 = 1e-17;
 /// The floor itself leaves up to this share of it as misfit, in rows whose values hardly determine their factors.
 const SHRINKAGE: f64 = 1e-3;
 /// Data counts as free of noise only if that much is at most this share of each column's variance.
-const UNHEARD: f64 = 1e-4;
+const NEGLIGIBLE_SHARE: f64 = 1e-4;
 /// While a step leaves less than this share of σ², factors that are still below the noise would die out.
 const WARMING: f64 = 0.9;
 /// A factor this far below σ has died out. That is a saddle point of the likelihood.
@@ -86,7 +86,7 @@ pub fn fit(columns: &Columns, start: Factors, rounding: f64, stop: Stopping) -> 
         };
     }
     require!(
-        estimate.as_ref().is_none_or(|found| found.noise > 0.0) || negligible <= UNHEARD * least,
+        estimate.as_ref().is_none_or(|found| found.noise > 0.0) || negligible <= NEGLIGIBLE_SHARE * least,
         "the variances of the columns of X differ by a factor of {:.0e}, so missing='fit' would lose the small \
          ones; pass scale=True, or rescale the largest columns",
         variances.fold(0.0, |most, &variance| variance.max(most)) / least

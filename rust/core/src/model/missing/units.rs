@@ -10,7 +10,7 @@ use crate::pass::Facts;
 use crate::solver::{Report, Weighting, flip_signs, jitter, units_of_constants};
 
 /// What a constant column is divided by, beside its mean, to leave nothing of its rounding.
-const SILENCING: f64 = 1e30;
+const CONSTANT_DIVISOR: f64 = 1e30;
 
 pub struct Units {
     /// What each column of X is multiplied by.
@@ -21,7 +21,7 @@ pub struct Units {
     /// The length that is 1 in the fit, after those.
     length: f64,
     /// The columns that count as exactly constant.
-    silenced: Vec<usize>,
+    constant_columns: Vec<usize>,
 }
 
 impl Units {
@@ -39,15 +39,15 @@ impl Units {
         };
         let divisors = weighting.whole_divisors(found);
         let mut gain = divisors.as_ref().map_or_else(|| Array1::ones(p), |all| all.recip());
-        let silenced = Vec::from_iter((0..p).filter(|&j| is_constant(j)));
-        for &j in &silenced {
-            gain[j] /= SILENCING * means[j].abs().clamp(1.0, 1e200);
+        let constant_columns = Vec::from_iter((0..p).filter(|&j| is_constant(j)));
+        for &j in &constant_columns {
+            gain[j] /= CONSTANT_DIVISOR * means[j].abs().clamp(1.0, 1e200);
             observed.deviations[j] = 0.0;
         }
         let largest =
             Zip::from(&gain).and(&observed.deviations).fold(0.0, |most, gain, x| (gain * x).max(most));
-        let length = if silenced.len() < p && f64::is_normal(largest) { largest } else { 1.0 };
-        Self { gain: gain / length, divisors, constant_units, length, silenced }
+        let length = if constant_columns.len() < p && f64::is_normal(largest) { largest } else { 1.0 };
+        Self { gain: gain / length, divisors, constant_units, length, constant_columns }
     }
 
     pub fn restore(self, columns: &Columns, estimate: Estimate, report: Report) -> Result<Pca> {
@@ -60,7 +60,7 @@ impl Units {
         let mut centre = observed.centre.clone();
         for (i, &j) in used.iter().enumerate() {
             components.column_mut(j).assign(&estimate.axes.row(i));
-            if self.silenced.binary_search(&j).is_err() {
+            if self.constant_columns.binary_search(&j).is_err() {
                 centre.offset[j] += estimate.mean[i] / gain[j];
                 feature_std[j] = deviation(estimate.diagonal[i]);
             }
