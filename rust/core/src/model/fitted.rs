@@ -224,3 +224,21 @@ impl TruncatedSvd {
         Model { scale: self.scale.clone(), ..Model::new(self.components.view().into()) }
     }
 }
+
+#[test]
+fn a_column_of_scale_zero_leaves_the_others_their_exact_mean() {
+    use super::{PcaParams, Rank};
+    use crate::base::Context;
+    use crate::solver::Weighting;
+    let x = ndarray::Array2::from_shape_fn((101, 3), |(i, j)| {
+        if j == 2 { 1.0 } else { 1e14 + ((i * (j + 1)) as f64).sin() }
+    });
+    let left_out = Weighting { features: Some(ndarray::array![1.0, 1.0, 0.0]), ..Default::default() };
+    for (scale, weighting) in [(true, Weighting::default()), (false, left_out)] {
+        let params = PcaParams { rank: Rank::Count(1), scale, ..Default::default() };
+        let pca =
+            Pca::fit_weighted(&Context::default(), &Dense::from(x.view()), &params, &weighting).unwrap();
+        assert_eq!(pca.mean_remainder[2], 0.0);
+        assert!(pca.exact_mean(Precision::Double).is_some());
+    }
+}

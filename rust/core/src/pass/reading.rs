@@ -35,7 +35,7 @@ impl Centre {
     /// What [`Self::in_units`] rounds away (Fast2Sum). It matters only where the origin is the larger term.
     pub(crate) fn remainder(&self, scale: Option<&Array1<f64>>) -> Array1<f64> {
         Array1::from_shape_fn(self.origin.len(), |j| {
-            let offset = self.offset[j] / scale.map_or(1.0, |scale| scale[j]);
+            let offset = unscaled(self.offset[j], scale.map_or(1.0, |scale| scale[j]));
             offset - ((self.origin[j] + offset) - self.origin[j])
         })
     }
