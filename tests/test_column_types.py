@@ -132,3 +132,37 @@ def test_a_fit_with_gaps_knows_the_same_constants():
     model, reference = (sp.PCA(3, scale=True, missing="fit").fit(rows) for rows in (X, clean))
     assert model.scale_[-1] == 1
     assert_allclose(model.score_samples(X), reference.score_samples(clean), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pd.DataFrame,
+        pl.from_pandas,
+        pa.table,
+        parquet,
+        lambda frame: frame.to_records(index=False),
+        lambda frame: dd.from_pandas(frame, 3),
+        lambda frame: frame.astype({name: pd.SparseDtype(kind, 0) for name, kind in frame.dtypes.items()}),
+    ],
+    ids=["pandas", "polars", "arrow", "parquet", "records", "dask", "sparse"],
+)
+@pytest.mark.parametrize("missing", ["mean", "fit"])
+def test_a_marker_is_found_in_a_narrow_column_beside_wide_ones(convert, missing):
+    gaps = WINE.iloc[:, :4].astype({"ash": np.float32})
+    # In a float64 column, the marker's float32 rounding is a value like any other.
+    gaps.iloc[0, 0] = float(np.float32(-9.9))
+    gaps.iloc[3::7, 2] = gaps.iloc[5::9, 1] = np.nan
+    X = convert(gaps.fillna(-9.9))
+    expected = sp.PCA(2, missing=missing).fit(gaps)
+    pca = sp.PCA(2, missing=missing, missing_values=-9.9).fit(X)
+    assert_allclose(pca.mean_, expected.mean_, rtol=1e-6)
+    assert_allclose(pca.transform(X), expected.transform(gaps), atol=1e-5)
+    assert_allclose(np.asarray(pca.impute(X)), expected.impute(gaps), atol=1e-5)
+    with pytest.raises(ValueError, match="a missing value at row 3, column 2"):
+        sp.PCA(2, missing_values=-9.9).fit(X)
+
+
+def test_a_marker_is_found_in_float16_beside_float32():
+    X = pd.DataFrame({"a": np.float16([1, -9.9, 3]), "b": np.float32([-9.9, 4, 8])})
+    assert_allclose(sp.PCA(1, missing="mean", missing_values=-9.9).fit(X).mean_, [2, 6])

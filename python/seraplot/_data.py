@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from ._types import Array, Call, Labels, Weights
 
 # Maps a native input, whose first row has the given number in the whole, to a matrix with as many rows.
@@ -32,6 +34,19 @@ class Data:
         epsilons = self.column_epsilons
         return weights if epsilons is None else weights._replace(column_epsilons=epsilons)
 
+    def marked(self, marker: float) -> "Data":
+        """The same data, with `marker` in place of its roundings in columns that were widened."""
+        if (epsilons := self.column_epsilons) is None:
+            return self
+        native: Any = self.native
+        if isinstance(native, tuple):
+            # A sparse table is stored by columns.
+            *layout, (starts, rows), values = native
+            native = *layout, (starts, rows), with_marker(marker, epsilons.repeat(np.diff(starts)), values)
+        else:
+            native = with_marker(marker, epsilons, native)
+        return Data(native, self.shape, self.names).typed(epsilons)
+
     def attend(self, call: Call) -> None:
         """Says with which threads and progress the coming passes run, where Python drives them."""
 
@@ -50,3 +65,14 @@ class Data:
     def deliver(self, result: Array) -> Any:
         """A result that is on the host, as the kind of array that suits this data."""
         return result
+
+
+def with_marker(marker: float, epsilons: Array, values: Array) -> Array:
+    """`Data.marked` for an array, with an epsilon for each place on its last axis. It is not written to."""
+    for narrow in map(np.finfo, (np.float16, np.float32)):
+        if narrow.dtype == values.dtype or not float(narrow.tiny) <= abs(marker) <= float(narrow.max):
+            continue
+        columns, stored = epsilons == narrow.eps, float(narrow.dtype.type(marker))
+        if stored != marker and columns.any() and (gaps := (values == stored) & columns).any():
+            values = np.where(gaps, values.dtype.type(marker), values)
+    return values

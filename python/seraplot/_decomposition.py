@@ -69,14 +69,14 @@ class Decomposition(Estimator, Routing, ABC):
 
         If it fails, an earlier model stays as it was.
         """
-        self._fit(open_data(X, self.device), self._weights(X, sample_weight, feature_weight))
+        self._fit(open_data(X, self.device, self._marker), self._weights(X, sample_weight, feature_weight))
         return self
 
     def fit_transform(
         self, X: Matrix, y: object = None, sample_weight: Matrix = None, feature_weight: Matrix = None
     ) -> Any:
         """`fit(X).transform(X)`: the scores, of shape (n, k)."""
-        data = open_data(X, self.device)
+        data = open_data(X, self.device, self._marker)
         fitted = self._fit(data, self._weights(X, sample_weight, feature_weight))
         # Other kinds of data have scores of their own kind: lazy, or on a device.
         if "_scores" in fitted and type(data) is Data:
@@ -202,6 +202,10 @@ class Decomposition(Estimator, Routing, ABC):
     def __sklearn_tags__(self) -> Any:
         return _sklearn.transformer_tags()
 
+    def _marker(self) -> float | None:
+        """A value that is a gap, beside NaN."""
+        return None
+
     def _run(self, work: Callable[[Data, Call], T], data: Data, leave: bool = True) -> T:
         """Makes the passes of `work` with this estimator's threads and progress bar."""
         work = _columns.naming(data.names, work)
@@ -277,8 +281,8 @@ class Decomposition(Estimator, Routing, ABC):
                 f"this model was stored with device={self.device!r}; with no GPU here it runs on the CPU"
             )
             warn(message, RuntimeWarning)
-            return open_data(X, "cpu")
-        return open_data(X, self.device)
+            return open_data(X, "cpu", self._marker)
+        return open_data(X, self.device, self._marker)
 
     def _map_rows(
         self, native: Callable[..., Array], data: Data, fitted: dict[str, Any], what: object

@@ -1,5 +1,7 @@
 """Opening any kind of input as data, on the device that will do the work."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from . import _cuda, _input
@@ -8,8 +10,8 @@ from ._input.streams import Stream, batches_of
 from ._types import Matrix
 
 
-def open_data(X: Matrix, device: str) -> Data:
-    """`X` as data on the device that will do the work."""
+def open_data(X: Matrix, device: str, get_marker: Callable[[], float | None] | None = None) -> Data:
+    """`X` as data on the device that will do the work. `get_marker` gives a value that marks a gap."""
     on_cpu = device in ("auto", "cpu")
     if on_cpu and _input.is_plain(X):
         return Data(X, X.shape)
@@ -19,7 +21,10 @@ def open_data(X: Matrix, device: str) -> Data:
     # A GPU uploads a map of any size from where it lies.
     if isinstance(X, np.memmap) and not on_cpu:
         X = np.asarray(X)
-    return _cuda.place(_input.read(X), device)
+    data = _input.read(X)
+    if data.column_epsilons is not None and get_marker and (marker := get_marker()) is not None:
+        data = data.marked(marker)
+    return _cuda.place(data, device)
 
 
 def open_once(X: Matrix, device: str) -> Data:

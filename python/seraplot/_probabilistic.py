@@ -89,7 +89,7 @@ class ProbabilisticPCA(Decomposition):
         cell's z-score given the rest of its row, and is the best at finding a faulty column.
         """
         fitted = self._fitted()
-        data = open_data(X, "cpu")
+        data = open_data(X, "cpu", self._marker)
         _columns.check(data, fitted, type(self).__name__)
         cells = self._map_rows(_native.contributions, data, fitted, kind)
         return _output.labelled_like(X, cells, data.names)
@@ -102,7 +102,7 @@ class ProbabilisticPCA(Decomposition):
         array([[8., 4.]])
         """
         fitted = self._fitted()
-        data = open_data(X, "cpu")
+        data = open_data(X, "cpu", self._marker)
         _columns.check(data, fitted, type(self).__name__)
         fill = partial(_native.map_incomplete, self._marker())
         return _output.labelled_like(
@@ -127,10 +127,6 @@ class ProbabilisticPCA(Decomposition):
         from ._rotation import Rotation
 
         return Rotation(self, method)
-
-    def _marker(self) -> float | None:
-        """A value that is a gap, beside NaN."""
-        return None
 
     def _matrix(self, what: str) -> Array:
         return _native.model_matrix(self._model(self._fitted()), what, Call(self.n_jobs))

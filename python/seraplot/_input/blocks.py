@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _input, _native
-from .._data import Data, RowFunction
+from .._data import Data, RowFunction, with_marker
 from .._types import Array, Call, Labels, Matrix
 from .arrays import require_matrix
 
@@ -158,6 +159,12 @@ class FileData(Data):
     def __init__(self, rows: Rows, names: Labels | None = None) -> None:
         super().__init__(rows, rows.shape, names)
         self.rows = rows
+
+    def marked(self, marker: float) -> Data:
+        if (epsilons := self.column_epsilons) is None:
+            return self
+        rows = self.rows.mapped(partial(with_marker, marker, epsilons), self.shape[1], self.rows.dtype)
+        return FileData(rows, self.names).typed(epsilons)
 
     def attend(self, call: Call) -> None:
         self.rows.call = call

@@ -47,6 +47,8 @@ class Chunks:
         self.grid, self.width, self.dtype = grid, width, dtype
         # The columns of a frame, which its partitions may hold in any order.
         self.names: Labels | None = None
+        # For `Data.marked` of each chunk.
+        self.marker: float | None = None
         # The rows of each chunk.
         self.heights = heights
         # Whether the rows or the stored values have yet to be counted.
@@ -88,7 +90,7 @@ class Chunks:
         layer: dict[Any, Any] = {shared_key: DataNode(shared_key, shared)}
         starts = accumulate(self.heights, initial=0) if self.heights else [None] * len(self.grid)
         for index, (row, start) in enumerate(zip(self.grid, starts, strict=False)):
-            key, place = (name, index, 0), tasks.Place(index, start, self.width, self.names)
+            key, place = (name, index, 0), tasks.Place(index, start, self.width, self.names, self.marker)
             pieces = List(*(TaskRef(piece.key) for piece in row))
             layer[key] = Task(key, function, TaskRef(shared_key), place, pieces)
         return layer
@@ -149,6 +151,10 @@ class DaskData(Data):
     def __init__(self, chunks: Chunks, source: Any, names: Labels | None) -> None:
         super().__init__(chunks, (sum(chunks.heights or ()), chunks.width), names)
         self._chunks, self._source = chunks, source
+
+    def marked(self, marker: float) -> Data:
+        self._chunks.marker = marker
+        return self
 
     def attend(self, call: Call) -> None:
         self._chunks.call = call

@@ -25,6 +25,7 @@ class Place:
     first_row: int | None
     width: int
     names: Labels | None
+    marker: float | None
 
     def open(self, pieces: list[Matrix]) -> tuple[Data, int | None]:
         """The chunk as data, and its number of stored values if it is sparse."""
@@ -33,6 +34,8 @@ class Place:
         with self.counting_from_chunk():
             rows = _side_by_side(pieces)
             data = read(rows)
+        if self.marker is not None:
+            data = data.marked(self.marker)
         if data.shape[1] != self.width:
             raise ValueError(
                 f"chunk {self.index} of X has {data.shape[1]} columns, but X declares {self.width}"
