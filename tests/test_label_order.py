@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -110,3 +111,41 @@ def test_a_masked_tensor_is_refused_by_its_type():
     values = torch.tensor(FRAME.to_numpy())
     with pytest.raises(TypeError, match="X is a MaskedTensor"):
         sp.PCA().fit(torch.masked.masked_tensor(values, values > 0))
+
+
+def with_stored_index(frame):
+    return pa.table(frame.set_axis(np.arange(len(frame)) ** 2))
+
+
+def parquet(frame):
+    pq.write_table(pa.table(frame), sink := pa.BufferOutputStream())
+    return pq.ParquetFile(sink.getvalue())
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        with_stored_index,
+        lambda frame: pl.from_arrow(with_stored_index(frame)),
+        parquet,
+        lambda frame: frame.to_dict("records"),
+        lambda frame: frame.to_records(index=False),
+        lambda frame: iter([frame[:9], frame[9:]]),
+    ],
+    ids=["arrow", "polars", "parquet", "dicts", "records", "batches"],
+)
+def test_column_weights_and_divisors_are_checked_against_any_named_columns(convert):
+    values = pd.Series([1.0, 4, 9, 16], FRAME.columns)
+    with pytest.raises(ValueError, match="index of feature_weight differs"):
+        sp.IncrementalPCA().fit(convert(FRAME), feature_weight=values[::-1])
+    with pytest.raises(ValueError, match="index of scale differs"):
+        sp.IncrementalPCA(scale=values[::-1]).fit(convert(FRAME))
+    pca = sp.IncrementalPCA(scale=values).fit(convert(FRAME), feature_weight=values)
+    assert_allclose(pca.scale_, [1, 2, 3, 4])
+
+
+def test_divisors_that_are_set_after_the_last_batch_are_checked():
+    pca, values = sp.IncrementalPCA().fit(FRAME), FRAME.std()
+    with pytest.raises(ValueError, match="index of scale has the fitted columns in another order"):
+        pca.set_params(scale=values[::-1]).transform(FRAME)
+    assert_allclose(pca.set_params(scale=values).scale_, values)

@@ -346,3 +346,21 @@ def test_a_halflife_forgets_a_wild_past_and_a_sensor_that_has_stopped():
     expected = weighted_pca(X[-500:, :2], 2, 0.5 ** (np.arange(500)[::-1] / 5), scale=True)
     assert_allclose(model.explained_variance_, expected.variances, 1e-7)
     assert_allclose(model.mean_, [*expected.mean, 0])
+
+
+@pytest.mark.parametrize("kind", [sp.PCA, sp.IncrementalPCA])
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_divisors_can_be_any_tensor(kind, name, tmp_path):
+    torch = pytest.importorskip("torch")
+    divisors = 2 * torch.tensor([1.0, 2, 4], dtype=getattr(torch, name), requires_grad=True)
+    pca = kind(scale=divisors).fit(np.random.default_rng(0).standard_normal((9, 3)))
+    pca.save(tmp_path / "model")
+    for model in (pca, pca.truncate(1), sp.load(tmp_path / "model")):
+        assert model.scale_.tolist() == [2, 4, 8]
+
+
+def test_masked_divisors_and_weights_as_text_are_refused():
+    with pytest.raises(ValueError, match="scale has a masked value"):
+        sp.PCA(scale=np.ma.array([1, 2, 3], mask=[0, 1, 0])).fit(np.eye(3))
+    with pytest.raises(TypeError, match="sample_weight holds the text '2' at row 1"):
+        sp.PCA().fit(np.eye(3), sample_weight=np.array([1, "2", 3], object))

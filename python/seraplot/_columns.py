@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._data import Data
+from ._loaded import is_instance
 from ._types import Array, Labels, Matrix, T
 from ._warnings import warn
 
@@ -58,6 +59,14 @@ def check_models(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
         names = labels if "feature_names_in_" in theirs else list(map(_value, labels))
         if _are_comparable(names, ours):
             check_labels(names, ours["_column_labels"])
+
+
+def check_order(vector: Matrix, name: str, fitted: dict[str, Any]) -> None:
+    """Refuses a Series that has the labels of the fitted columns in another order."""
+    if is_instance(vector, "pandas", "Series") and (expected := fitted.get("_column_labels")):
+        labels = _as_recorded(vector.index.tolist(), expected)
+        if labels != expected and sorted(labels) == sorted(expected):
+            raise ValueError(f"the index of {name} has the fitted columns in another order; reorder it")
 
 
 def _are_comparable(names: Labels, fitted: dict[str, Any]) -> bool:

@@ -69,7 +69,8 @@ class Decomposition(Estimator, Routing, ABC):
 
         If it fails, an earlier model stays as it was.
         """
-        self._fit(open_data(X, self.device, self._marker), self._weights(X, sample_weight, feature_weight))
+        data = open_data(X, self.device, self._marker)
+        self._fit(data, self._weights(X, data, sample_weight, feature_weight))
         return self
 
     def fit_transform(
@@ -77,7 +78,7 @@ class Decomposition(Estimator, Routing, ABC):
     ) -> Any:
         """`fit(X).transform(X)`: the scores, of shape (n, k)."""
         data = open_data(X, self.device, self._marker)
-        fitted = self._fit(data, self._weights(X, sample_weight, feature_weight))
+        fitted = self._fit(data, self._weights(X, data, sample_weight, feature_weight))
         # Other kinds of data have scores of their own kind: lazy, or on a device.
         if "_scores" in fitted and type(data) is Data:
             return self._as_output(fitted["_scores"], X)
@@ -216,8 +217,8 @@ class Decomposition(Estimator, Routing, ABC):
             data.attend(call := Call(self.n_jobs, progress))
             return work(data, call)
 
-    def _weights(self, X: Matrix, sample_weight: Matrix, feature_weight: Matrix) -> Weights:
-        return read_weights(X, sample_weight, feature_weight, getattr(self, "scale", False))
+    def _weights(self, X: Matrix, data: Data, sample_weight: Matrix, feature_weight: Matrix) -> Weights:
+        return read_weights(X, data, sample_weight, feature_weight, getattr(self, "scale", False))
 
     def _fit(self, data: Data, weights: Weights) -> dict[str, Any]:
         fitted = self._run(partial(self._solve, data.weighted(weights)), data)

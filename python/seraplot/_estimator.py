@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from . import _migration, _sklearn
+from ._loaded import is_instance
 from ._types import T
+from ._weights import read_scale
 
 # Raised whenever the stored attributes change; `__setstate__` then migrates the older formats.
 FORMAT_VERSION = 2
@@ -76,6 +78,9 @@ class Estimator:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in own_vars(self).items() if name != "_was_stored"}
+        if "scale" in state and is_instance(state["scale"], "torch", "Tensor"):
+            # One with a gradient cannot be copied.
+            state["scale"] = read_scale(state["scale"])
         return state | {"_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

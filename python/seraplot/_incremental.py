@@ -20,6 +20,7 @@ from ._open import open_data, open_once
 from ._probabilistic import ProbabilisticPCA
 from ._types import Array, Call, Matrix, Scale, Weights, quiet_call
 from ._warnings import warn_of_overflow
+from ._weights import read_scale
 
 # The attributes that need the eigenproblem, which is solved when one of them is read.
 SOLVED = (
@@ -45,7 +46,9 @@ _ASSIGNED = frozenset([*SOLVED, "_deleted"])
 
 def _question(n: int, n_components: float | str | None, scale: Scale) -> str:
     # NumPy would shorten a long vector, and round it.
-    return repr((n, n_components, scale if isinstance(scale, bool) else np.asarray(scale).tolist()))
+    return repr(
+        (n, n_components, scale if isinstance(scale, bool) else np.asarray(read_scale(scale)).tolist())
+    )
 
 
 class _Stream:
@@ -62,7 +65,7 @@ class _Stream:
         question, answer = self.last
         if question != _question(n, n_components, scale):
             with _forks.postponed():
-                answer = self.rows.solve(n_components, scale, call)
+                answer = self.rows.solve(n_components, read_scale(scale), call)
             self.remember(answer.pop("n_samples_seen_"), n_components, scale, warn_of_overflow(answer))
         return answer
 
@@ -140,7 +143,8 @@ class IncrementalPCA(ProbabilisticPCA):
         self, X: Matrix, y: object = None, sample_weight: Matrix = None, feature_weight: Matrix = None
     ) -> Self:
         """As `PCA.fit`. `X` may also be an iterator of batches, a `RecordBatchReader` or a `LazyFrame`."""
-        self._fit(open_once(X, self.device), self._weights(X, sample_weight, feature_weight))
+        data = open_once(X, self.device)
+        self._fit(data, self._weights(X, data, sample_weight, feature_weight))
         return self
 
     def partial_fit(
@@ -158,8 +162,9 @@ class IncrementalPCA(ProbabilisticPCA):
         Any number of rows will do, from one. If it fails, the model stays as it was. `check_input` is
         scikit-learn's, and is ignored: the checks are part of the pass over the rows.
         """
-        take = partial(self._take, self._weights(X, sample_weight, feature_weight))
-        self._run(take, open_data(X, self.device), leave=False)
+        data = open_data(X, self.device)
+        take = partial(self._take, self._weights(X, data, sample_weight, feature_weight))
+        self._run(take, data, leave=False)
         return self
 
     def set_partial_fit_request(self, **weights: bool | str | None) -> Self:
@@ -233,7 +238,9 @@ class IncrementalPCA(ProbabilisticPCA):
         return _Stream(_native.Accumulator(features, self.svd_solver, self.halflife, weights))
 
     def _admit(self, stream: _Stream, weights: Weights) -> None:
-        stream.rows.admit(self.n_components, self.scale, self.whiten, self.svd_solver, self.halflife, weights)
+        stream.rows.admit(
+            self.n_components, read_scale(self.scale), self.whiten, self.svd_solver, self.halflife, weights
+        )
 
     def _add(self, stream: _Stream, weights: Weights, data: Data, call: Call) -> None:
         self._admit(stream, weights)
@@ -311,6 +318,9 @@ class IncrementalPCA(ProbabilisticPCA):
         k, n = self.n_components, seen["n_samples_seen_"]
         if needed := self._rows_needed(seen):
             raise _sklearn.not_fitted(self, f"It has seen {n} row(s), and n_components={k!r} needs {needed}.")
+        if not isinstance(self.scale, bool):
+            # It can be set after the last batch.
+            _columns.check_order(self.scale, "scale", with_labels(seen.copy()))
         attributes = stream.solve(n, k, self.scale, quiet_call(self.n_jobs)) | seen
         for name in seen.get("_deleted", ()):
             if name not in seen:

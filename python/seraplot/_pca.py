@@ -14,6 +14,7 @@ from ._random import seed_of
 from ._rank_curve import RankCurve
 from ._types import Array, Call, Scale, Seed, Settings, Weights
 from ._warnings import warn_of_overflow
+from ._weights import read_scale
 
 
 @public
@@ -128,7 +129,7 @@ class PCA(ProbabilisticPCA):
             "seed": seed_of(self.random_state),
         }
         missing, marker = _gaps.policy(self.missing, self.missing_values)
-        model = data.native, self.n_components, self.scale, self.whiten
+        model = data.native, self.n_components, read_scale(self.scale), self.whiten
         if missing == "fit":
             fit = partial(_native.fit_incomplete, *model, marker, weights, settings, call)
             if (fitted := _gaps.with_labels(fit, data.names)) is not None:

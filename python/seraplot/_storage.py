@@ -18,6 +18,7 @@ from ._model import learned
 from ._pca import PCA
 from ._truncated_svd import TruncatedSVD
 from ._types import Array, Path
+from ._weights import read_scale
 
 ESTIMATORS: dict[str, type[Decomposition]] = {
     kind.__name__: kind for kind in (PCA, IncrementalPCA, TruncatedSVD)
@@ -33,6 +34,8 @@ def save(model: Decomposition, path: Path) -> None:
     parameters = model.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
+    if "scale" in parameters:
+        parameters["scale"] = read_scale(parameters["scale"])
     tree = {name: _as_fitted(name, value) for name, value in model._to_file().items()}
     arrays: dict[str, Array] = {}
     document = _take_arrays(tree | {"estimator": kind.__name__, "parameters": parameters}, "", arrays)

@@ -2,23 +2,34 @@
 
 import numpy as np
 
+from ._data import Data
 from ._input.alignment import require_aligned
-from ._input.arrays import as_array
+from ._input.arrays import as_array, numbers
 from ._loaded import is_instance
 from ._types import Array, Matrix, Weights
 
 UNWEIGHTED = Weights()
 
 
-def read_weights(X: Matrix, sample_weight: Matrix, feature_weight: Matrix, scale: Matrix = False) -> Weights:
+def read_weights(
+    X: Matrix, data: Data, sample_weight: Matrix, feature_weight: Matrix, scale: Matrix
+) -> Weights:
     """It also checks that labelled weights, and labelled divisors in `scale`, are in the order of `X`."""
+    # Only the opened `data` knows the columns of a file or a stream, and leaves out a stored index.
+    columns = X if is_instance(X, "pandas", "DataFrame") else data
     if not isinstance(scale, bool):
-        require_aligned(X, scale, ("X", "scale"), axis=1)
+        require_aligned(columns, scale, ("X", "scale"), axis=1)
     if sample_weight is None and feature_weight is None:
         return UNWEIGHTED
     return Weights(
-        _vector(X, "sample_weight", sample_weight, 0), _vector(X, "feature_weight", feature_weight, 1)
+        _vector(X, "sample_weight", sample_weight, 0), _vector(columns, "feature_weight", feature_weight, 1)
     )
+
+
+def read_scale(scale: Matrix) -> Matrix:
+    """`scale` for the native module, which can read neither every tensor nor a mask."""
+    is_unusual = is_instance(scale, "torch", "Tensor") or is_instance(scale, "numpy.ma", "MaskedArray")
+    return as_array(scale, "scale") if is_unusual else scale
 
 
 def _vector(X: Matrix, name: str, weights: Matrix, axis: int) -> Array | None:
@@ -37,6 +48,7 @@ def _vector(X: Matrix, name: str, weights: Matrix, axis: int) -> Array | None:
     if values.dtype.kind not in "biufO":
         raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
     try:
-        return np.require(values, np.float64, ["A", "C", "E"])
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold real numbers: {error}") from None
+        # NumPy would read text as numbers.
+        return np.require(numbers(values, name), np.float64, ["A", "C", "E"])
+    except ValueError as error:
+        raise TypeError(str(error)) from None

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from .._data import Data
 from .._loaded import is_instance
 from .._types import Labels, Matrix
 from . import xarray
@@ -32,6 +33,8 @@ def require_aligned(first: Matrix, second: Matrix, names: tuple[str, str], axis:
 
 def column_labels(X: Matrix) -> Labels | None:
     """Those of a frame, a table or a `DataArray`, without reading it."""
+    if isinstance(X, Data):
+        return X.names
     if is_instance(X, "xarray", "DataArray"):
         return xarray.column_labels(X) if X.ndim == 2 else None
     if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
