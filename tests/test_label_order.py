@@ -149,3 +149,24 @@ def test_divisors_that_are_set_after_the_last_batch_are_checked():
     with pytest.raises(ValueError, match="index of scale has the fitted columns in another order"):
         pca.set_params(scale=values[::-1]).transform(FRAME)
     assert_allclose(pca.set_params(scale=values).scale_, values)
+
+
+def test_cells_of_a_polars_frame_leave_out_its_stored_index():
+    pca, X = sp.PCA().fit(FRAME), pl.from_arrow(with_stored_index(FRAME))
+    assert pca.impute(X).equals(pl.from_pandas(FRAME))
+    assert_allclose(pca.contributions(X, "q").to_numpy(), pca.contributions(FRAME, "q"))
+
+
+def test_a_lost_repeat_of_a_name_is_not_blamed_on_the_order():
+    X = FRAME.set_axis(list("aabc"), axis=1)
+    with pytest.raises(ValueError, match="more or less often than at fit time:\n- a\n$"):
+        sp.PCA().fit(X).transform(X.iloc[:, 1:])
+
+
+def test_the_null_of_pandas_is_a_gap_outside_a_frame_too(tmp_path):
+    gaps = FRAME.mask(FRAME > 1.5)
+    sp.PCA(missing="mean", missing_values=pd.NA).fit(gaps).save(tmp_path / "model")
+    pca, nullable = sp.load(tmp_path / "model"), gaps.convert_dtypes()
+    for X in (nullable.to_numpy(), list(nullable.itertuples(index=False, name=None))):
+        with pytest.warns(UserWarning, match="feature names"):
+            assert_allclose(pca.impute(X), pca.impute(gaps))

@@ -1,6 +1,7 @@
 """Column names: recording them in a fit, checking them afterwards, and giving them in errors."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -91,9 +92,14 @@ def check_labels(names: Labels, expected: list[str]) -> None:
     # The wording is scikit-learn's, which its checks and its users' tests match.
     unseen = _listing("Feature names unseen at fit time", set(labels) - set(expected))
     missing = _listing("Feature names seen at fit time, yet now missing", set(expected) - set(labels))
+    repeats = Counter(labels), Counter(expected)
+    recounted = _listing(
+        "Feature names repeated more or less often than at fit time",
+        {name for name in labels if repeats[0][name] != repeats[1][name]},
+    )
     raise ValueError(
         "The feature names should match those that were passed during fit.\n"
-        + (unseen + missing or "Feature names must be in the same order as they were in fit.\n")
+        + (unseen + missing or recounted or "Feature names must be in the same order as they were in fit.\n")
     )
 
 

@@ -71,7 +71,7 @@ def labelled_like(X: Matrix, cells: Any, names: Labels | None) -> Any:
     if is_instance(X, "pandas", "DataFrame"):
         return sys.modules["pandas"].DataFrame(cells, index=X.index, columns=X.columns, copy=False)
     if is_instance(X, "polars", "DataFrame"):
-        return sys.modules["polars"].DataFrame(cells, schema=X.columns, orient="row")
+        return sys.modules["polars"].DataFrame(cells, schema=names, orient="row")
     if is_instance(X, "pyarrow", "Table") or is_instance(X, "pyarrow", "RecordBatch"):
         return type(X).from_arrays(list(cells.T), names=names)
     return cells

@@ -14,6 +14,7 @@ import numpy as np
 from . import _native, _output
 from ._decomposition import Decomposition
 from ._incremental import IncrementalPCA
+from ._loaded import is_instance
 from ._model import learned
 from ._pca import PCA
 from ._truncated_svd import TruncatedSVD
@@ -34,6 +35,8 @@ def save(model: Decomposition, path: Path) -> None:
     parameters = model.get_params(deep=False)
     if isinstance(parameters.get("random_state"), np.random.RandomState | np.random.Generator):
         parameters["random_state"] = None
+    if is_instance(parameters.get("missing_values"), "pandas.api.typing", "NAType"):
+        parameters["missing_values"] = None
     if "scale" in parameters:
         parameters["scale"] = read_scale(parameters["scale"])
     tree = {name: _as_fitted(name, value) for name, value in model._to_file().items()}

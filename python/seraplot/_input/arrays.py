@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._data import Data
-from .._loaded import is_instance
+from .._loaded import is_instance, is_subclass
 from .._types import Array, Matrix
 from .half import bfloat16_cells, stand_in_dtype
 from .refusals import unreadable
@@ -147,6 +147,10 @@ def numbers(array: Array, name: str = "X") -> Array:
     kinds = set(map(type, array.flat)) if dtype.kind == "O" else {str}
     if any(issubclass(kind, str | bytes) for kind in kinds):
         _refuse_text(array, name)
+    if nulls := {kind for kind in kinds if is_subclass(kind, "pandas.api.typing.NAType")}:
+        # The rows of a frame with nullable columns hold it.
+        is_null = np.fromiter((type(cell) in nulls for cell in array.flat), bool, array.size)
+        array, kinds = np.where(is_null.reshape(array.shape), np.nan, array), kinds - nulls
     if dtype.kind == "O":
         _refuse_objects(array, name, {kind for kind in kinds if not _converts_to_float(kind)})
     return array.astype(np.float64)
