@@ -1,6 +1,7 @@
 """Floats narrower than float32 give a float32 model of their exact values."""
 
 import pickle
+import re
 import tracemalloc
 
 import dask.array as da
@@ -121,3 +122,32 @@ def test_a_tensor_leaves_its_device_before_it_is_converted(name):
     elsewhere = tensor.as_subclass(Elsewhere)
     assert_fitted(sp.PCA(2).fit(elsewhere), values, 2)
     assert_allclose(sp.ridge(values, elsewhere[:, 0], 0), [1, 0, 0, 0], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["sparse", "nested", "jagged", "quantized", "masked", "masked integers"])
+def test_the_advice_for_a_refused_tensor_works(kind):
+    torch = pytest.importorskip("torch")
+    dense = torch.tensor([[1.0, 0], [2, 5], [6, 1]])
+    X = {
+        "sparse": dense.to_sparse,
+        "nested": lambda: torch.nested.nested_tensor(list(dense)),
+        "jagged": lambda: torch.nested.nested_tensor(list(dense), layout=torch.jagged),
+        "quantized": lambda: torch.quantize_per_tensor(dense, 1.0, 0, torch.qint8),
+        "masked": lambda: torch.masked.masked_tensor(dense, dense > 0),
+        "masked integers": lambda: torch.masked.masked_tensor(dense.long(), dense > 0),
+    }[kind]()
+    with pytest.raises(TypeError, match=r"X is a .*[tT]ensor; pass ") as refusal:
+        sp.PCA(1).fit(X)
+    advice = re.search(r"; pass (.*\))", str(refusal.value))[1]
+    pca = sp.PCA(1, missing="mean").fit(eval(advice, {"X": X, "torch": torch}))
+    assert_allclose(pca.mean_, [3, 3 if "masked" in kind else 2])
+
+
+def test_batches_are_sent_to_an_iterator():
+    torch = pytest.importorskip("torch")
+    X = torch.arange(16.0).view(8, 2)
+    for batches in (X.split(4), torch.utils.data.DataLoader(X, 4)):
+        with pytest.raises(ValueError, match=r"pass iter\(X\) to IncrementalPCA.fit"):
+            sp.IncrementalPCA(1).fit(batches)
+        assert_allclose(sp.IncrementalPCA(1).fit(iter(batches)).mean_, [7, 8])

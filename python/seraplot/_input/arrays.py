@@ -28,10 +28,9 @@ def read(X: Matrix) -> Data:
 def require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         hint = "use X.reshape(-1, 1) for a single feature, or X.reshape(1, -1) for a single sample"
-        raise ValueError(
-            f"X must be a 2-D matrix, but has shape {tuple(shape)}. "
-            f"Reshape your data: {hint if len(shape) < 2 else 'one sample in each row'}."
-        )
+        if len(shape) > 2:
+            hint = "one sample in each row. If X holds batches, pass iter(X) to IncrementalPCA.fit"
+        raise ValueError(f"X must be a 2-D matrix, but has shape {tuple(shape)}. Reshape your data: {hint}.")
 
 
 def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
@@ -120,12 +119,20 @@ def _stacked(items: Sequence[Any], name: str) -> Array:
 
 def plain_tensor(tensor: Any, name: str = "X") -> Any:
     """`tensor`, on its own device, as strided values without a gradient."""
-    if tensor.layout != sys.modules["torch"].strided:
-        raise TypeError(f"{name} is a sparse tensor; pass a dense tensor or a SciPy sparse matrix")
     if is_instance(tensor, "torch.masked", "MaskedTensor"):
+        values = f"{name}.get_data()" + ("" if tensor.dtype.is_floating_point else ".double()")
         raise TypeError(
-            f"{name} is a MaskedTensor; pass {name}.to_tensor(torch.nan), which has NaN in the gaps"
+            f"{name} is a MaskedTensor; pass {values}.where({name}.get_mask(), torch.nan), "
+            "which has NaN in the gaps"
         )
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor; pass torch.stack({name}.unbind())")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is a quantized tensor; pass {name}.dequantize()")
+    if tensor.is_mkldnn:
+        raise TypeError(f"{name} is an MKL-DNN tensor; pass {name}.to_dense()")
+    if tensor.layout != sys.modules["torch"].strided:
+        raise TypeError(f"{name} is a sparse tensor; pass {name}.to_dense() or a SciPy sparse matrix")
     return tensor.detach().resolve_neg()
 
 

@@ -10,6 +10,8 @@ ADVICE = {
     "anndata.AnnData": "pass its matrix, adata.X, or one of adata.layers",
     "polars.LazyFrame": f"pass X.collect(), or {BY_BATCHES}",
     "pyarrow.RecordBatchReader": f"pass X.read_all(), or {BY_BATCHES}",
+    "pyarrow.dataset.Scanner": "pass X.to_table(), or pass X.to_reader() to IncrementalPCA.fit",
+    "torch.utils.data.DataLoader": "pass iter(X) to IncrementalPCA.fit, with one matrix in each batch",
     "pyarrow.parquet.ParquetDataset": "open the files with pyarrow.dataset.dataset",
     "xarray.Dataset": "pass one variable, as X[name], or all as columns, with X.to_dataframe()",
     "h5py.Group": A_MEMBER,
