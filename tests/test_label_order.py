@@ -170,3 +170,9 @@ def test_the_null_of_pandas_is_a_gap_outside_a_frame_too(tmp_path):
     for X in (nullable.to_numpy(), list(nullable.itertuples(index=False, name=None))):
         with pytest.warns(UserWarning, match="feature names"):
             assert_allclose(pca.impute(X), pca.impute(gaps))
+
+
+@pytest.mark.parametrize("missing", ["mean", "fit"])
+def test_an_empty_column_is_named(missing):
+    with pytest.raises(ValueError, match=r"in column 2 \('c'\); drop"):
+        sp.PCA(missing=missing).fit(FRAME.assign(c=np.nan))

@@ -154,3 +154,11 @@ def test_constant_columns_change_no_factor(method, scale, dtype, solver):
     padded = np.c_[np.zeros((178, 3)), X, np.full((178, 2), 0.1)].astype(dtype)
     loadings = sp.PCA(4, scale=scale, svd_solver=solver).fit(padded).rotate(method).loadings_
     assert_allclose(loadings[3:-2], sp.PCA(4).fit(X).rotate(method).loadings_, atol=1e-3)
+
+
+def test_the_advice_for_gaps_works():
+    pca, X = sp.PCA(2, scale=True).fit(WINE), WINE.assign(ash=np.nan)
+    with pytest.raises(ValueError, match=r"column 2 \('ash'\).* on the model, and rotate it again$"):
+        pca.rotate().transform(X)
+    factors = pca.set_params(missing="fit").rotate()
+    assert_allclose(factors.transform(X), factors.transform(pca.impute(X)), atol=1e-10)

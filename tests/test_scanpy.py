@@ -185,3 +185,13 @@ def test_it_matches_scanpy_on_blood_cells(options, scale):
     for name in ("variance", "variance_ratio"):
         assert_allclose(ours.uns[key][name], theirs.uns[key][name], rtol=1e-4)
     assert ours.uns[key]["params"].items() >= theirs.uns[key]["params"].items()
+
+
+def test_what_only_the_estimator_takes_is_neither_accepted_nor_advised():
+    adata = anndata.AnnData(expression())
+    for scale in ("patterson", np.ones(30)):
+        with pytest.raises(TypeError, match="scale must be True or False"):
+            sp.scanpy.pca(adata, scale=scale)
+    adata.X[3, 5] = np.nan
+    with pytest.raises(ValueError, match=r"row 3, column 5 \('5'\), the only missing cell. Fill the gaps"):
+        sp.scanpy.pca(adata)

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,13 @@ from ._model import Model
 from ._types import Array, Call, Labels, Weights
 from ._warnings import warn
 
+Fit = TypeVar("Fit", bound=dict[str, Any] | None)
+
 MODES = ("raise", "fit", "mean")
 # How the native module reports the first gap.
 _GAP = "X holds NaN at row"
+# How the advice of a refusal begins.
+_ADVICE = re.compile(r"\. (?:Pass missing='fit'|To take gaps at)")
 
 
 class Policy(NamedTuple):
@@ -71,7 +75,18 @@ def refusal_to_apply(gaps: str) -> ValueError:
     )
 
 
-def with_labels(fit: Callable[[], dict[str, Any] | None], names: Labels | None) -> dict[str, Any] | None:
+@contextmanager
+def advising(advice: str) -> Iterator[None]:
+    """Replaces the advice in a refusal of gaps, for a caller that has no parameter `missing` to set."""
+    try:
+        yield
+    except ValueError as error:
+        if usual := _ADVICE.search(text := str(error)):
+            error.args = (f"{text[: usual.start()]}. {advice}",)
+        raise
+
+
+def with_labels(fit: Callable[[], Fit], names: Labels | None) -> Fit:
     """The result of a fit with gaps, with labels for the columns that its error or its warning lists."""
 
     def labelled(message: str) -> str:

@@ -140,7 +140,7 @@ class PCA(ProbabilisticPCA):
         if must_look and (gaps := _native.count_gaps(data.native, marker, weights, call, 0)):
             raise _gaps.refusal_to_fit(_gaps.described(gaps, marker))
         try:
-            fitted = _native.fit_pca(*model, weights, settings, call)
+            fitted = _gaps.with_labels(partial(_native.fit_pca, *model, weights, settings, call), data.names)
         except ValueError as error:
             if not _gaps.is_gap(error):
                 raise

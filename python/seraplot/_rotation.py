@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _columns, _native
+from . import _columns, _gaps, _native
 from ._model import for_each_component
 from ._summary import Summary, tabulate
 from ._types import Array, Call, Matrix
@@ -60,7 +60,8 @@ class Rotation:
         """
         model = self._whitened
         fitted = model._fitted()
-        whitened = model._map_rows(_native.project, model._open_like(fitted, X), fitted, False)
+        with _gaps.advising("To take gaps, call set_params(missing='fit') on the model, and rotate it again"):
+            whitened = model._map_rows(_native.project, model._open_like(fitted, X), fitted, False)
         data = model._open_to_apply(whitened)
         call = Call(data.threads(model.n_jobs))
         scores = data.map_rows(partial(_native.project, {"components_": self._inverse}, False, call))

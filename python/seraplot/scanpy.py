@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _genes, _input
+from . import _gaps, _genes, _input
 from ._input.alignment import require_aligned
 from ._loaded import is_instance
 from ._pca import PCA
@@ -70,6 +70,8 @@ def pca(
         raise TypeError(
             f"adata must be an AnnData object, not {type(adata).__name__}; use sp.PCA for a matrix"
         )
+    if not isinstance(scale, bool | np.bool_):
+        raise TypeError(f"scale must be True or False, not {scale!r:.60}; for other divisors use sp.PCA")
     if max_value is not None and not (scale and max_value > 0):
         raise ValueError(f"max_value={max_value} must be positive, and needs scale=True")
     if copy and adata.isbacked:
@@ -98,7 +100,8 @@ def pca(
     solver = svd_solver or "auto"
     model = PCA(n_comps, svd_solver=solver) if zero_center else TruncatedSVD(n_comps, algorithm=solver)
     model.set_params(random_state=random_state, n_jobs=n_jobs).set_output(transform="default")
-    scores = model.fit_transform(data).astype(dtype, copy=False)
+    with _gaps.advising("Fill the gaps, or leave their genes out with mask_var"):
+        scores = model.fit_transform(data).astype(dtype, copy=False)
 
     axes = model.components_.T
     if mask is not None:
