@@ -5,14 +5,18 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.stats
+import xarray as xr
 from matplotlib import pyplot
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import decaying, gaussian
+from sklearn import decomposition
 from sklearn.datasets import load_wine
+from sklearn.pipeline import make_pipeline
 
 import seraplot as sp
 
@@ -340,3 +344,79 @@ def test_long_names_keep_what_tells_them_apart(ax):
     ]
     sp.plot.loadings(sp.PCA().fit(pd.DataFrame(decaying(9, 3), columns=names)), ax=ax)
     assert set(texts(ax.get_yticklabels())) == {"…rent…", "…rates…", "…food…"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "legend"),
+    [
+        (CULTIVAR.map({0: "None", 1: "Mild", 2: None}), ["Mild", "None", "missing"]),
+        (CULTIVAR.map({0: "None", 1: "Mild"}).astype("category"), ["Mild", "None", "nan"]),
+        (
+            pl.Series(np.take(["lo", "mid", "hi"], CULTIVAR), dtype=pl.Enum(["lo", "mid", "hi"])),
+            ["lo", "mid", "hi"],
+        ),
+        (
+            pd.to_datetime(CULTIVAR.map({0: "2020-01-31", 1: "2021-02-01"})),
+            ["2020-01-31", "2021-02-01", "NaT"],
+        ),
+    ],
+    ids=["the word None", "the category None", "enum", "dates"],
+)
+def test_each_class_keeps_its_name_place_and_rows(pca, ax, labels, legend):
+    sp.plot.scores(pca, WINE, labels, ax=ax)
+    assert texts(ax.get_legend().get_texts()) == legend
+    _, counts = np.unique(ax.collections[0].get_facecolor(), axis=0, return_counts=True)
+    assert sorted(counts) == sorted(np.bincount(CULTIVAR))
+
+
+def test_a_list_of_measurements_with_a_gap_is_a_quantity(pca, ax):
+    sp.plot.scores(pca, WINE, [None, *WINE["ash"][1:]], ax=ax)
+    assert ax.get_legend() is None
+    assert_array_equal(np.sort(ax.collections[0].get_array().compressed()), np.sort(WINE["ash"][1:]))
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize(
+    "row",
+    [
+        WINE.iloc[0].tolist(),
+        WINE.iloc[0].to_dict(),
+        next(WINE.itertuples(index=False, name=None)),
+        WINE[:1].to_records(index=False),
+        WINE.to_records(index=False)[0],
+        xr.DataArray(WINE)[0],
+    ],
+    ids=["list", "dict", "tuple", "records", "record", "xarray"],
+)
+def test_contributions_of_one_row_of_any_kind(pca, ax, row):
+    sp.plot.contributions(pca, row, ax=ax)
+    expected = pca.contributions(WINE[:1], "z").to_numpy()[0]
+    assert_allclose(sorted(bar.get_width() for bar in ax.patches), sorted(expected))
+
+
+@pytest.mark.parametrize(
+    "plot", ["scree", "scores", "biplot", "loadings", "correlation_circle", "contributions"]
+)
+def test_another_kind_of_model_is_refused_with_advice(pca, plot):
+    rows = [WINE] if plot in ("scores", "biplot") else []
+    advice = {decomposition.PCA(): "sp.from_sklearn", make_pipeline(pca): "its step", sp.PCA: "the class PCA"}
+    for model, words in advice.items():
+        with pytest.raises(TypeError, match=words):
+            getattr(sp.plot, plot)(model, *rows)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"components": (0, 1, 2)}, "components must be a pair"),
+        ({"components": 1}, "components must be a pair"),
+        ({"components": ("PC1", "PC2")}, "by its number, counted from 0, not as 'PC1'"),
+        ({"top": None}, "top must be an integer"),
+        ({"ax": np.empty(2, object)}, "ax must be one matplotlib Axes"),
+    ],
+)
+def test_a_wrong_option_is_named(pca, ax, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sp.plot.biplot(pca, WINE, **{"ax": ax} | options)
+    with pytest.raises((TypeError, ValueError), match=message):
+        sp.plot.correlation_circle(pca, **{"ax": ax} | options)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from html import escape
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +67,8 @@ def _html_row(cells: tuple[str, ...], tag: str) -> str:
 
 def largest(weights: Array, top: int) -> list[int]:
     """The positions of the `top` largest magnitudes, largest first."""
+    if not isinstance(top, Integral):
+        raise TypeError(f"top must be an integer, not {top!r}")
     if top < 0:
         raise ValueError(f"top={top} must be at least 0")
     return list(map(int, np.argsort(-np.abs(weights), kind="stable")[:top]))

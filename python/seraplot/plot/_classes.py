@@ -1,6 +1,8 @@
 """Labels as classes: which are classes at all, their order and their colours."""
 
 import re
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ PALETTE = np.vstack(
 )
 # With more classes than colours, this many keep one.
 COMMONEST = 9
+# How the values that stand for a missing label print.
 MISSING = ("None", "nan", "<NA>", "NaT")
 
 
@@ -49,6 +52,7 @@ def classes_of(labels: Matrix, values: Array) -> Classes | None:
         categorical = labels.array if hasattr(labels, "array") else labels
         distinct, codes = np.unique(categorical.codes, return_inverse=True)
         names = [str(labels.dtype.categories[code]) if code >= 0 else "nan" for code in distinct]
+        missing = distinct < 0
     elif values.dtype.kind in "fiub":
         distinct, codes = np.unique(values, return_inverse=True)
         # NumPy gets nullable integers with a gap as floats.
@@ -56,14 +60,43 @@ def classes_of(labels: Matrix, values: Array) -> Classes | None:
         present = distinct[~np.isnan(distinct)]
         if len(present) > FEW and not (kind in "iu" and _are_cluster_numbers(present, len(values))):
             return None
-        names = [str(number).removesuffix(".0") for number in distinct]
+        names, missing = [str(number).removesuffix(".0") for number in distinct], np.isnan(distinct)
     else:
         # Objects of mixed types, such as words and None, cannot be sorted.
-        texts = list(map(str, values.tolist() if values.dtype.kind != "M" else values))
-        names = sorted(dict.fromkeys(texts), key=natural_order)
-        numbers = {name: number for number, name in enumerate(names)}
-        codes = np.fromiter(map(numbers.__getitem__, texts), np.intp, len(texts))
-    return _merged(codes, names)
+        keys = _texts(values)
+        ordered = sorted(dict.fromkeys(keys), key=lambda key: natural_order(key[0]))
+        if is_instance(dtype := getattr(labels, "dtype", None), "polars", "Enum"):
+            places = {name: place for place, name in enumerate(dtype.categories)}
+            ordered.sort(key=lambda key: places.get(key[0], 0))
+        numbers = {key: number for number, key in enumerate(ordered)}
+        codes = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
+        names, missing = [name for name, _ in ordered], np.array([absent for _, absent in ordered], bool)
+    return _merged(codes, names, missing)
+
+
+def _texts(values: Array) -> list[tuple[str, bool]]:
+    """Each label as text, and whether it is missing. The word "None" can be a class, such as a dose."""
+    if values.dtype.kind == "M":
+        return [(text, text == "NaT") for text in np.datetime_as_string(values, "auto").tolist()]
+    # NumPy turns NaN into text in a list of words.
+    absent = ("nan",) if values.dtype.kind == "U" else ()
+    return [
+        (label, label in absent) if isinstance(label, str) else (str(label), str(label) in MISSING)
+        for label in values.tolist()
+    ]
+
+
+def as_numbers(values: Array) -> Array:
+    """Objects as floats, if they are numbers with fractions, and gaps. They may then be a quantity."""
+    if values.dtype.kind != "O":
+        return values
+    present = [str(label) not in MISSING for label in values.tolist()]
+    kinds = set(map(type, values[present]))
+    if not all(issubclass(kind, Real | Decimal) for kind in kinds) or all(
+        issubclass(kind, Integral) for kind in kinds
+    ):
+        return values
+    return np.where(present, values, np.nan).astype(np.float64)
 
 
 def _are_cluster_numbers(distinct: Array, rows: int) -> bool:
@@ -79,8 +112,7 @@ def natural_order(name: str) -> list[Any]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _merged(codes: Array, names: list[str]) -> Classes:
-    missing = np.array([name in MISSING for name in names], bool)
+def _merged(codes: Array, names: list[str], missing: Array) -> Classes:
     kept = np.flatnonzero(~missing)
     grey = []
     if len(kept) > len(PALETTE):
@@ -90,5 +122,5 @@ def _merged(codes: Array, names: list[str]) -> Classes:
     places[kept] = range(len(kept))
     for code in np.flatnonzero(missing)[:1]:
         places[missing] = len(kept) + len(grey)
-        grey.append(names[code])
+        grey.append("missing" if names[code] in (names[other] for other in kept) else names[code])
     return Classes(places[codes], [names[code] for code in kept] + grey, len(kept))

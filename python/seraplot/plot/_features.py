@@ -1,6 +1,7 @@
 """The columns: their loadings, correlations and contributions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from .._loaded import is_instance
 from .._probabilistic import ProbabilisticPCA
 from .._summary import largest
 from .._types import Array, Matrix
-from ._components import Fitted, feature_names, require_pca, title, weights
+from ._components import Fitted, feature_names, require_pca, title, two_titles, weights
 from ._frame import ALARM, Style, axes, ink, mark_origin, styled
 from ._names import Names
 from ._order import are_ordered, lay_out
@@ -89,7 +90,13 @@ def contributions(
 def _as_rows(X: Matrix) -> Matrix:
     if is_instance(X, "pandas", "Series"):
         return X.to_frame().T
-    return X[None] if getattr(X, "ndim", None) == 1 else X
+    if isinstance(X, Mapping | np.void):
+        return [X]
+    if isinstance(X, list | tuple):
+        return [X] if X and all(cell is None or isinstance(cell, Number) for cell in X) else X
+    # The cells of a vector of records are rows.
+    is_row = getattr(X, "ndim", None) == 1 and not getattr(X.dtype, "names", None)
+    return (X.expand_dims("row") if is_instance(X, "xarray", "DataArray") else X[None]) if is_row else X
 
 
 def correlation_circle(
@@ -105,7 +112,7 @@ def correlation_circle(
     The `top` nearest are arrows with names, and the rest are dots. `style` goes to `FancyArrowPatch`.
     """
     require_pca(model, "a correlation circle")
-    across, up = (title(model, component) for component in components)
+    across, up = two_titles(model, components)
     variables = model.variables()
     # cos² is the squared correlation, also where the columns are not scaled.
     tips = np.copysign(np.sqrt(variables.cos2), variables.loadings)[:, list(components)]

@@ -27,6 +27,8 @@ def new_figure() -> Figure:
 
 
 def axes(ax: Axes | None) -> Axes:
+    if ax is not None and not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, not an object of type {type(ax).__name__}")
     return new_figure().add_subplot() if ax is None else ax
 
 

@@ -10,7 +10,7 @@ from matplotlib.patches import Ellipse
 from .._input.arrays import as_array
 from .._pca import PCA
 from .._types import Array, Matrix
-from ._classes import Classes, classes_of
+from ._classes import Classes, as_numbers, classes_of
 from ._frame import GREY, Style, styled
 from ._text import LITERAL, legend_beside, name_of
 
@@ -36,7 +36,7 @@ class Cloud:
             raise ValueError(f"max_points={max_points} must be at least 1")
         self.points = points
         self.title = name_of(labels)
-        self.values = None if labels is None else one_for_each_row(labels, "labels", len(points))
+        self.values = None if labels is None else as_numbers(one_for_each_row(labels, "labels", len(points)))
         self.classes = None if self.values is None else classes_of(labels, self.values)
         self.drawn = _sample(points, None if self.classes is None else self.classes.codes, max_points)
 

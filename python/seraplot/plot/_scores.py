@@ -1,5 +1,6 @@
 """The rows on two components."""
 
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from .._input.arrays import as_array
 from .._loaded import is_instance
 from .._summary import largest
 from .._types import Array, Matrix
-from ._components import Fitted, feature_names, title, weights
+from ._components import Fitted, feature_names, two_titles, weights
 from ._frame import Style, axes, ink, mark_origin
 from ._names import Names
 from ._points import Cloud, ellipse, one_for_each_row
@@ -97,6 +98,8 @@ class Named(NamedTuple):
 
 
 def _named(X: Matrix, names: Matrix, points: Array, most: int) -> Named:
+    if not isinstance(most, Integral):
+        raise TypeError(f"max_names must be an integer, not {most!r}")
     if most < 0:
         raise ValueError(f"max_names={most} must be at least 0")
     if names is None or names is False:
@@ -120,7 +123,7 @@ class _Plane:
     def __init__(
         self, model: Fitted, X: Matrix, labels: Matrix, components: tuple[int, int], max_points: int
     ) -> None:
-        self.across, self.up = (title(model, component) for component in components)
+        self.across, self.up = two_titles(model, components)
         require_aligned(X, labels, ("X", "labels"))
         self.cloud = Cloud(as_array(model.transform(X))[:, list(components)], labels, max_points)
 
