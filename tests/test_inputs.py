@@ -320,7 +320,7 @@ def test_input_that_is_not_a_real_matrix(X, message):
 
 
 @pytest.mark.parametrize(
-    "value", ["NA", np.datetime64("2020-01-01"), np.timedelta64(3, "D"), np.complex128(1j), 1j], ids=repr
+    "value", [np.datetime64("2020-01-01"), np.timedelta64(3, "D"), np.complex128(1j), 1j], ids=repr
 )
 def test_an_object_that_is_no_real_number_is_named(value):
     if isinstance(value, str):

@@ -159,7 +159,7 @@ def test_cells_of_a_polars_frame_leave_out_its_stored_index():
 
 def test_a_lost_repeat_of_a_name_is_not_blamed_on_the_order():
     X = FRAME.set_axis(list("aabc"), axis=1)
-    with pytest.raises(ValueError, match="more or less often than at fit time:\n- a\n$"):
+    with pytest.raises(ValueError, match=r"more or less often than at fit time:\n- a\n$"):
         sp.PCA().fit(X).transform(X.iloc[:, 1:])
 
 

@@ -69,7 +69,8 @@ class Data:
 
 def with_marker(marker: float, epsilons: Array, values: Array) -> Array:
     """`Data.marked` for an array, with an epsilon for each place on its last axis. It is not written to."""
-    for narrow in map(np.finfo, (np.float16, np.float32)):
+    for code in "ef":
+        narrow: Any = np.finfo(code)
         if narrow.dtype == values.dtype or not float(narrow.tiny) <= abs(marker) <= float(narrow.max):
             continue
         columns, stored = epsilons == narrow.eps, float(narrow.dtype.type(marker))

@@ -65,8 +65,8 @@ def classes_of(labels: Matrix, values: Array) -> Classes | None:
         # Objects of mixed types, such as words and None, cannot be sorted.
         keys = _texts(values)
         ordered = sorted(dict.fromkeys(keys), key=lambda key: natural_order(key[0]))
-        if is_instance(dtype := getattr(labels, "dtype", None), "polars", "Enum"):
-            places = {name: place for place, name in enumerate(dtype.categories)}
+        if is_instance(getattr(labels, "dtype", None), "polars", "Enum"):
+            places = {name: place for place, name in enumerate(labels.dtype.categories)}
             ordered.sort(key=lambda key: places.get(key[0], 0))
         numbers = {key: number for number, key in enumerate(ordered)}
         codes = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
