@@ -323,8 +323,6 @@ def test_input_that_is_not_a_real_matrix(X, message):
     "value", [np.datetime64("2020-01-01"), np.timedelta64(3, "D"), np.complex128(1j), 1j], ids=repr
 )
 def test_an_object_that_is_no_real_number_is_named(value):
-    if isinstance(value, str):
-        value = pytest.importorskip("pandas").NA
     X = decaying(5, 3).astype(object)
     X[3, 1] = value
     with pytest.raises(TypeError, match=re.escape(f"X holds {value!r} at row 3, column 1")):
