@@ -5,11 +5,7 @@
 //! step is as fine as lets no sum overflow, and the integer sums are exact. So the result is the true product
 //! of slightly perturbed data, and the variance of the perturbation is known.
 
-use std::sync::LazyLock;
-
 use ndarray::{ArrayView2, ArrayViewMut2};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
 
 use super::gemm::Update;
 use super::prefetch::Prefetch;
@@ -22,10 +18,21 @@ const NORM_IN_STEPS: f32 = 46_300.0;
 const PEAK_IN_STEPS: f32 = 32_700.0;
 /// Random offsets within half a step, which are added before rounding. Without them, a row that is repeated
 /// would round the same way each time, and its errors would not average out.
-static DITHER: LazyLock<Vec<f32>> = LazyLock::new(|| {
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
-    (0..DITHER_STARTS + MAX_ROWS * STRIP).map(|_| 0.999 * (random.random::<f32>() - 0.5)).collect()
-});
+/// SplitMix64 draws them at compile time, as a fork during a lazy start would leave the child waiting.
+static DITHER: [f32; DITHER_STARTS + MAX_ROWS * STRIP] = {
+    let mut offsets = [0.0; _];
+    let mut i = 0;
+    while i < offsets.len() {
+        let mut bits = (i as u64 + 1).wrapping_mul(GOLDEN_RATIO);
+        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        offsets[i] = 0.999 * ((bits >> 40) as f32 / (1 << 24) as f32 - 0.5);
+        i += 1;
+    }
+    offsets
+};
+/// 2⁶⁴ / φ, whose multiples are spread evenly.
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 /// The places in the table where a strip's offsets can start.
 const DITHER_STARTS: usize = 4096;
 /// The standard deviation of dithered rounding is at most this share of a step.
@@ -144,8 +151,7 @@ pub fn quantize(
                     gains[j] = if steps[j] >= f32::MIN_POSITIVE { steps[j].recip() } else { 0.0 };
                 }
                 let [row, column] = corner.map(|index| index as u64);
-                let mixed =
-                    ((row << 24) + column / STRIP as u64 + strip as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                let mixed = ((row << 24) + column / STRIP as u64 + strip as u64).wrapping_mul(GOLDEN_RATIO);
                 let offsets = dither[(mixed >> 40) as usize % DITHER_STARTS..]
                     .as_chunks::<STRIP>()
                     .0
