@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from reference import assert_close, assert_orthonormal, gaussian, planted
 
 import seraplot as sp
 
@@ -58,3 +59,20 @@ def test_weighted_scores_are_those_of_transform(name, dtype):
     model = sp.PCA(None)
     scores = model.fit_transform(X, **{name: 1 + np.arange(X.shape[name == "feature_weight"]) % 3})
     assert_allclose(scores, model.transform(X), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("last", [0.5, 1e-2, 3e-3, 1e-4, 1e-7])
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("k", [None, 20])
+def test_axes_are_orthonormal_whichever_of_them_are_checked(last, container, k):
+    X = planted(60, 700, np.geomspace(1, last, 59)) + 0.01
+    assert_orthonormal(sp.PCA(k).fit(container(X)).components_, 2e-12)
+
+
+@pytest.mark.parametrize("shape", [(7, 300), (100, 5_000), (600, 4_801)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-13), (np.float32, 1e-5)])
+def test_column_major_rows_are_projected(shape, dtype, tolerance):
+    X = (gaussian(0, *shape) + 2).astype(dtype)
+    model = sp.PCA(5, whiten=True, scale=True).fit(X[:7])
+    weight, bias = model.to_affine()
+    assert_close(model.transform(np.asfortranarray(X)), X @ weight.T + bias, tolerance)

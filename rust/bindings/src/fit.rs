@@ -119,7 +119,7 @@ pub fn fit_pca<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let whiten = flag("whiten", whiten)?;
     let Scale { standardize, divisors } = weights::scale(scale)?;
-    let weighting = weights.weighting(x.input()?.shape()[0], divisors)?;
+    let weighting = weights.weighting(&call, x.input()?.shape()[0], divisors)?;
     let py = n_components.py();
     let mut params = PcaParams { rank: Rank::All, scale: standardize, options: settings.options()? };
     let mut evidence = None;
@@ -172,7 +172,7 @@ pub fn fit_truncated_svd<'py>(
     call: Call,
 ) -> PyResult<Bound<'py, PyDict>> {
     let py = n_components.py();
-    let weighting = weights.weighting(x.input()?.shape()[0], None)?;
+    let weighting = weights.weighting(&call, x.input()?.shape()[0], None)?;
     let job = FitTruncatedSvd { rank: rank(n_components)?, options: settings.options()?, weighting };
     let (svd, precision) = run(py, &x, &call, job)?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];

@@ -41,7 +41,7 @@ pub fn count_gaps<'py>(
     first_row: usize,
 ) -> PyResult<Option<Bound<'py, PyDict>>> {
     let input = x.input()?;
-    let job = Count { weighting: weights.weighting(input.shape()[0], None)?, marker };
+    let job = Count { weighting: weights.weighting(&call, input.shape()[0], None)?, marker };
     let found = call.run(py, |cx| input.run(cx, job).map_err(|error| error.below_row(first_row)))?;
     let record =
         |gaps: GapCount| [("count", gaps.count), ("row", first_row + gaps.row), ("column", gaps.column)];
@@ -82,7 +82,7 @@ pub fn fit_incomplete<'py>(
     let rank = if resampling::rule(n_components).is_some() { Rank::All } else { rank(n_components)? };
     let params = PcaParams { rank, scale: standardize, options: settings.options()? };
     let input = x.input()?;
-    let weighting = weights.weighting(input.shape()[0], divisors)?;
+    let weighting = weights.weighting(&call, input.shape()[0], divisors)?;
     let precision = input.element().precision();
     let Some(IncompletePca { pca, caution }) =
         call.run(py, |cx| input.run(cx, Fit { params, weighting, marker }))?

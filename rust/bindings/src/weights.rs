@@ -8,7 +8,7 @@ use pyo3::types::PyString;
 use seraplot::{Divisors, RowWeights, Weighting};
 
 use crate::arrays::vector;
-use crate::call::exception;
+use crate::call::Call;
 
 /// Contiguous float64 vectors, whose values the core checks.
 #[derive(FromPyObject)]
@@ -33,10 +33,14 @@ impl Weights<'_> {
     }
 
     /// For data with this many rows.
-    pub fn weighting(&self, rows: usize, divisors: Option<Divisors>) -> PyResult<Weighting> {
-        let samples = self.samples()?.map_or(Ok(None), |weights| RowWeights::new(weights, rows));
+    pub fn weighting(&self, call: &Call, rows: usize, divisors: Option<Divisors>) -> PyResult<Weighting> {
+        let mut samples = None;
+        if let Some(array) = &self.samples {
+            let weights = array.as_slice()?;
+            samples = call.run(array.py(), |cx| RowWeights::new(cx, weights, rows))?;
+        }
         Ok(Weighting {
-            samples: samples.map_err(exception)?,
+            samples,
             features: self.features(),
             divisors,
             mean_fills: self.mean_fills,

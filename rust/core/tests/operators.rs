@@ -45,14 +45,13 @@ fn conforms(cx: &Context, op: &impl Operator<Backend = Cpu>, x: &Array2<f64>) {
     let scale = Array1::from_shape_fn(x.ncols(), |j| 0.5 + (j % 3) as f64);
     let origin = mean.round();
     let transposable = op.costs(cx, &plain).transposable;
+    let in_two_terms = Centre { offset: (&mean - &origin) * &scale, origin };
     let readings = [
         (Centring::None, None, x.clone()),
         (Centring::Implicit(mean.clone().into()), None, centred.clone()),
-        (
-            Centring::Explicit(Centre { offset: (&mean - &origin) * &scale, origin }),
-            Some(scale.clone()),
-            &centred * &scale,
-        ),
+        (Centring::None, Some(scale.clone()), x * &scale),
+        (Centring::Implicit(in_two_terms.clone()), Some(scale.clone()), &centred * &scale),
+        (Centring::Explicit(in_two_terms), Some(scale.clone()), &centred * &scale),
     ];
     for (centring, scale, matrix) in readings {
         for transposed in [false, true].into_iter().filter(|&transposed| !transposed || transposable) {

@@ -15,7 +15,7 @@ use super::normal::{can_follow_rows, normal};
 use super::product;
 use super::project::apply;
 use super::sums::column_sums;
-use crate::base::{Context, Error, Precision, Result, zeros};
+use crate::base::{Context, Error, Precision, Result, no_scratch, zeros};
 use crate::data::Dense;
 use crate::kernel::int16::{Int16, note};
 use crate::kernel::simd::Real;
@@ -65,6 +65,17 @@ fn centre_whole_numbers(matrix: &mut Array2<f64>) {
 }
 
 impl Dense<'_> {
+    /// [`provisional_origin`] of all columns, which for wide data is worth sharing among threads.
+    fn provisional_origin(&self, cx: &Context, reading: &Reading) -> Result<Array1<f64>> {
+        const FLOPS_PER_COLUMN: f64 = 200.0;
+        let mut origin = Array1::from(cx.buffer(self.dim()[1])?);
+        let flops = FLOPS_PER_COLUMN * origin.len() as f64;
+        cx.for_parts(flops, origin.view_mut(), (Axis(0), 1), no_scratch, |(), columns, mut part| {
+            provisional_origin(*self, reading, columns).map(|found| part.assign(&found))
+        })?;
+        Ok(origin)
+    }
+
     fn moments_about(
         &self,
         cx: &Context,
@@ -129,10 +140,9 @@ impl Dense<'_> {
 
     fn quantized_moments(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Moments> {
         let (n, scale) = (self.dim()[0], reading.scale.as_ref());
-        let origin = reading.centre().map_or_else(
-            || provisional_origin(*self, reading, 0..self.dim()[1]),
-            |centre| Ok(centre.in_units(scale)),
-        )?;
+        let origin = reading
+            .centre()
+            .map_or_else(|| self.provisional_origin(cx, reading), |centre| Ok(centre.in_units(scale)))?;
         Moments::settled(origin, scale, |origin| {
             let shifted = reading.centred(Centring::about(origin.clone()));
             let Products { matrix, sums, noise } = self.quantized_products(cx, &shifted, multiplier)?;
@@ -203,7 +213,7 @@ impl Operator for Dense<'_> {
         // Of few rows, reading those for a median would be much of the work.
         let origin = match order == Order::Diagonal && is_whole && Moments::suits_any_origin(self.dim()[0]) {
             true => self.row_to_array(0),
-            false => provisional_origin(*self, reading, 0..self.dim()[1])?,
+            false => self.provisional_origin(cx, reading)?,
         };
         Moments::settled(origin, reading.scale.as_ref(), pass)
     }
@@ -224,7 +234,8 @@ impl Operator for Dense<'_> {
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
-        if !reading.transposed {
+        // Where the rows of A are contiguous, transposing a thin product costs less than transposing A.
+        if !reading.transposed || (!self.is_row_major() && 2 * q.ncols() < q.nrows()) {
             return product(cx, self, self.dim(), reading, q);
         }
         let upright = &reading.oriented(false);
@@ -233,22 +244,28 @@ impl Operator for Dense<'_> {
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
         let is_explicit = matches!(reading.centring, Centring::Explicit(_));
-        if is_explicit || reading.skips_cells() || reading.scale.is_some() || reading.gaps.is_some() {
+        if is_explicit || reading.skips_cells() || !reading.has_moderate_scale() || reading.gaps.is_some() {
             return in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), None, None));
         }
-        // Subtracting the mean and weighing the rows afterwards spares the tiles a copy.
+        // Subtracting the mean and scaling afterwards spares the tiles a copy.
         let bare = &Reading { transposed: reading.transposed, ..Reading::plain(reading.precision) };
-        let rank_one =
-            reading.centre().map(|centre| (Axis(usize::from(!reading.transposed)), -centre.in_units(None)));
-        let run = |q: ArrayView2<f64>, weights| {
-            Ok(in_precision!(cx, Source::Dense(*self), bare, a => normal(cx, a, q, rank_one, weights)?))
+        let rank_one = reading
+            .centre()
+            .map(|centre| (Axis(usize::from(!reading.transposed)), -centre.in_units(reading.scale.as_ref())));
+        let mut factors = [
+            reading.weights.as_ref().map(|weights| ArrayView1::from(weights.roots())),
+            reading.scale.as_ref().map(|scale| scale.view()),
+        ];
+        if reading.transposed {
+            factors.reverse();
+        }
+        let [of_rows, of_columns] = factors;
+        let run = |q: ArrayView2<f64>| {
+            Ok(in_precision!(cx, Source::Dense(*self), bare, a => normal(cx, a, q, rank_one, of_rows)?))
         };
-        match &reading.weights {
-            Some(weights) if reading.transposed => {
-                let roots = ArrayView1::from(weights.roots()).insert_axis(Axis(1));
-                run((q * &roots).view(), None).map(|product| product * roots)
-            }
-            weights => run(q.view(), weights.as_ref().map(|weights| weights.roots())),
+        match of_columns.map(|factors| factors.insert_axis(Axis(1))) {
+            Some(factors) => run((q * &factors).view()).map(|product| product * factors),
+            None => run(q.view()),
         }
     }
 

@@ -14,6 +14,7 @@ use crate::data::{Dense, Sparse};
 use crate::kernel::prefetch::{Prefetch, fetch, fetch_cells};
 use crate::kernel::simd::{Real, kernel, lanes, load, store, unrolled};
 use crate::kernel::tile::{LINE, Tile};
+use crate::kernel::transpose::transpose_into;
 use crate::pass::{Reading, RowWeights};
 
 /// Lines that share one load of the shifts.
@@ -81,7 +82,7 @@ impl<'a, T: Real> Loader<'a, T> {
                 (true, true) => Shifting::ScreenedBeforeNarrowing(Screen::new(reading, shape[1])?),
                 (true, false) => Shifting::Screened(Screen::new(reading, shape[1])?),
             },
-            weights: reading.weights.as_ref().map(RowWeights::ready_in::<T>).transpose()?,
+            weights: reading.weights.as_ref().map(|weights| weights.ready_in::<T>(cx)).transpose()?,
             bare: reading.only_shifts() && reading.centre().is_none(),
             lines_cross_features: by_rows,
             simd: cx.simd,
@@ -195,8 +196,8 @@ impl<'a, T: Real> Loader<'a, T> {
         }
         tile.reshape(rows.len(), columns.len())?;
         for group in chunks(columns.clone(), TRANSPOSED_LINES) {
-            self.load(rows.clone(), group.clone(), spare)?;
-            crate::kernel::transpose::transpose_into(self.simd, spare, tile, group.start - columns.start);
+            self.load_ahead_of(rows.clone(), group.clone(), [0, TRANSPOSED_LINES], spare)?;
+            transpose_into(spare, tile, group.start - columns.start);
         }
         Ok(())
     }

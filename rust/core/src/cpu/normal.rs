@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use super::gram::ROUNDED_RUN;
 use super::load::Loader;
@@ -30,13 +30,13 @@ pub fn can_follow_rows(row_major: bool, row_bytes: usize) -> bool {
 }
 
 /// `Aᵀ (A Q)`, where A is the loader's matrix B plus, if `rank_one` is given, `u vᵀ`. It holds u with axis 0
-/// or v with axis 1, and the other vector is all ones. With `roots`, each row of that is multiplied by its own.
+/// or v with axis 1, and the other vector is all ones. With `factors`, each row of that is multiplied by its own.
 pub fn normal<T: Real>(
     cx: &Context,
     b: &Loader<T>,
     q: ArrayView2<f64>,
     rank_one: Option<(Axis, Array1<f64>)>,
-    roots: Option<&[f64]>,
+    factors: Option<ArrayView1<f64>>,
 ) -> Result<Array2<f64>> {
     let [n, p] = b.shape;
     let width = q.ncols();
@@ -51,7 +51,7 @@ pub fn normal<T: Real>(
         width,
         height: b.tile_height().next_multiple_of(if follows_rows { dots::ROW_STEP } else { 1 }),
         follows_rows,
-        roots,
+        factors: factors.map(ArrayView1::reborrow),
         u: vector(0).map(|u| u.mapv(T::of).to_vec()),
         vq: vq.map(|vq| vq.iter().copied().map(T::of).collect()),
     };
@@ -90,7 +90,7 @@ struct Pass<'a, T> {
     width: usize,
     height: usize,
     follows_rows: bool,
-    roots: Option<&'a [f64]>,
+    factors: Option<ArrayView1<'a, f64>>,
     /// u, unless it is all ones.
     u: Option<Vec<T>>,
     /// `vᵀQ`, if there is a rank-one term.
@@ -163,10 +163,10 @@ impl<T: Real> Pass<'_, T> {
         } else {
             gemm(set, image.view_mut(), Update::Replace, block, self.q.panel(), ahead);
         }
-        match (self.roots, &self.vq) {
-            (Some(roots), vq) => weigh_image(set, image, &roots[rows.clone()], vq.as_deref(), uy),
-            (None, Some(vq)) => add_rank_one(set, image, self.u.as_ref().map(|u| &u[rows.clone()]), vq, uy),
-            (None, None) => {}
+        if self.factors.is_some() || self.vq.is_some() {
+            let factors = self.factors.map(|factors| factors.slice_move(s![rows.clone()]));
+            let u = self.u.as_ref().map(|u| &u[rows.clone()]);
+            finish_image(set, image, factors, u, self.vq.as_deref(), uy);
         }
         if !self.follows_rows {
             gemm(set, by.view_mut(), update, block.t(), image.panel(), ahead);
@@ -192,26 +192,25 @@ impl<T: Real> Pass<'_, T> {
 }
 
 kernel! {
-    /// `Y += u (vᵀQ)` and `uy += uᵀY` for some rows.
-    fn add_rank_one<T: Real>(simd: S, y: &mut Tile<T>, u: Option<&[T]>, vq: &[T], uy: &mut [T]) {
+    /// `Y = diag(factors)² (Y + u (vᵀQ))` and `uy += uᵀY` for some rows.
+    fn finish_image<T: Real>(
+        simd: S,
+        y: &mut Tile<T>,
+        factors: Option<ArrayView1<'_, f64>>,
+        u: Option<&[T]>,
+        vq: Option<&[T]>,
+        uy: &mut [T],
+    ) {
         for i in 0..y.dim()[0] {
-            let u = u.map_or(T::one(), |u| u[i]);
-            axpy(simd, y.row_mut(i), u, vq);
-            axpy(simd, uy, u, y.row(i));
-        }
-    }
-}
-
-kernel! {
-    /// `Y = diag(w) (Y + 1 (vᵀQ))` and `uy += 1ᵀY` for some rows of X.
-    fn weigh_image<T: Real>(simd: S, y: &mut Tile<T>, roots: &[f64], vq: Option<&[T]>, uy: &mut [T]) {
-        for (i, root) in roots.iter().enumerate() {
-            let (row, weight) = (y.row_mut(i), T::of(root * root));
+            let (row, u) = (y.row_mut(i), u.map_or(T::one(), |u| u[i]));
             if let Some(vq) = vq {
-                axpy(simd, row, T::one(), vq);
+                axpy(simd, row, u, vq);
             }
-            row.iter_mut().for_each(|cell| *cell *= weight);
-            axpy(simd, uy, T::one(), row);
+            if let Some(factors) = factors {
+                let square = T::of(factors[i] * factors[i]);
+                row.iter_mut().for_each(|cell| *cell *= square);
+            }
+            axpy(simd, uy, u, row);
         }
     }
 }

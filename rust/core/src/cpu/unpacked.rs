@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
+use super::gram::ROUNDED_RUN;
 use super::load::Loader;
 use crate::base::{Context, Result, Stripes, chunks, no_scratch, zeros};
 use crate::data::Dense;
 use crate::kernel::dots::{ROW_STEP, RUN_BYTES, dots};
-use crate::kernel::gemm::Update;
+use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::{Real, axpy, kernel};
 use crate::kernel::tile::{LINE, Tile};
@@ -26,8 +27,7 @@ const THIN_TILE_BYTES: usize = 16 << 10;
 pub fn multiply<T: Real>(cx: &Context, a: &Loader<T>, weights: Dense, out: ArrayViewMut2<T>) -> Result<bool> {
     let ([n, p], k, lanes) = (a.shape, out.ncols(), LINE / size_of::<T>());
     let few = (1..=FEW_ROWS).contains(&n);
-    // Columns of A must be transposed, which costs as much as packing does.
-    let wide = WIDE * n <= p && (a.row_major || n <= 2 * k);
+    let wide = WIDE * n <= p;
     let thin = a.row_major && (1..=lanes / 2).contains(&k) && p >= LONG_LINES * lanes;
     let flops = 2.0 * (n + 8) as f64 * p as f64 * (k + 8) as f64;
     match (weights.as_view(), weights.t().as_view()) {
@@ -62,6 +62,9 @@ fn by_columns<T: Real>(
     let add = |[tile, spare]: &mut [Tile<T>; 2], columns: Range<usize>, mut out: ArrayViewMut2<T>| {
         out.fill(T::zero());
         let width = columns.len().div_ceil(columns.len().div_ceil(width).max(1)).next_multiple_of(LINE);
+        if !a.row_major && n > FEW_ROWS {
+            return by_transpose(cx, a, weights, columns, [tile, spare], out);
+        }
         for columns in chunks(columns, width) {
             for (rows, out) in chunks(0..n, HEIGHT).zip(out.axis_chunks_iter_mut(Axis(0), HEIGHT)) {
                 let ahead =
@@ -91,6 +94,34 @@ fn by_columns<T: Real>(
         },
     )?;
     out.assign(&product);
+    Ok(())
+}
+
+/// Writes the product over some columns as `(weights Aᵀ)ᵀ`, whose vectors run along the contiguous columns of A.
+fn by_transpose<T: Real>(
+    cx: &Context,
+    a: &Loader<T>,
+    weights: ArrayView2<T>,
+    columns: Range<usize>,
+    [tile, sums]: [&mut Tile<T>; 2],
+    mut out: ArrayViewMut2<T>,
+) -> Result<()> {
+    const DEPTH: usize = 64;
+    let ([n, _], k) = (a.shape, out.ncols());
+    let height = n.div_ceil(n.div_ceil(RUN_BYTES / 2 / size_of::<T>()));
+    for (rows, mut out) in chunks(0..n, height).zip(out.axis_chunks_iter_mut(Axis(0), height)) {
+        sums.reshape(k, rows.len())?;
+        for run in chunks(columns.clone(), ROUNDED_RUN) {
+            for part in chunks(run.clone(), DEPTH) {
+                let update = if part.start == run.start { Update::Replace } else { Update::Add };
+                let ahead = &mut a.ahead(rows.clone(), part.end..part.end + DEPTH, rows.len() * DEPTH * k);
+                a.load(rows.clone(), part.clone(), tile)?;
+                gemm(cx.simd, sums.view_mut(), update, weights.slice(s![.., part]), tile.panel(), ahead);
+            }
+            out.zip_mut_with(&sums.view().t(), |total, &sum| *total += sum);
+            cx.advance(if rows.end == n { run.len() } else { 0 })?;
+        }
+    }
     Ok(())
 }
 

@@ -5,6 +5,8 @@
 //! combine:  Y <- Y + V W   W comes from the host
 //! ```
 
+use std::ops::Range;
+
 use ndarray::{Array2, ArrayView2, Order};
 
 use super::kernels::Update;
@@ -52,6 +54,20 @@ impl Backend for Gpu {
             Order::ColumnMajor => Ok(self.get(vectors.t())?.reversed_axes()),
             _ => self.get(vectors),
         })
+    }
+
+    fn columns(&self, _: &Context, block: &Matrix, columns: Range<usize>) -> Result<Matrix> {
+        self.converted(block.view().columns(columns), Element::F64)
+    }
+
+    fn set_columns(
+        &self,
+        _: &Context,
+        block: &mut Matrix,
+        columns: Range<usize>,
+        part: &Matrix,
+    ) -> Result<()> {
+        self.copy(part.view(), block.view().columns(columns))
     }
 
     fn inner(&self, cx: &Context, left: &[Matrix], right: &Matrix) -> Result<Array2<f64>> {

@@ -1,9 +1,12 @@
 //! Where long vectors live, so that algorithms on them are written once for the host and for a GPU.
 
-use ndarray::{Array2, ArrayView2, Order};
+use std::ops::Range;
 
-use super::copies::converted;
+use ndarray::{Array2, ArrayView2, Order, s};
+
+use super::copies::{assign, converted};
 use super::matmul::{combine, inner};
+use super::symmetric::symmetric_product;
 use super::{Eigen, Keep, eigh, side_by_side};
 use crate::base::{Context, Result};
 
@@ -37,6 +40,18 @@ pub trait Backend {
     /// wants in the end. A backend that transposes faster than the host gives it, and the host's own need not.
     fn collect(&self, blocks: Vec<Self::Block>, len: usize, order: Order) -> Result<Array2<f64>>;
 
+    /// A copy of some of a block's vectors.
+    fn columns(&self, cx: &Context, block: &Self::Block, columns: Range<usize>) -> Result<Self::Block>;
+
+    /// Writes `part` over some of a block's vectors.
+    fn set_columns(
+        &self,
+        cx: &Context,
+        block: &mut Self::Block,
+        columns: Range<usize>,
+        part: &Self::Block,
+    ) -> Result<()>;
+
     /// `leftᵀ right`.
     fn inner(&self, cx: &Context, left: &[Self::Block], right: &Self::Block) -> Result<Array2<f64>>;
 
@@ -48,6 +63,16 @@ pub trait Backend {
         blocks: &[Self::Block],
         weights: ArrayView2<f64>,
     ) -> Result<Self::Block>;
+
+    /// `Q ↦ G Q` for a symmetric matrix G on the host.
+    fn symmetric<'a>(
+        &'a self,
+        cx: &'a Context,
+        matrix: ArrayView2<'a, f64>,
+    ) -> Result<impl Fn(&Self::Block) -> Result<Self::Block>> {
+        let matrix = [self.upload(cx, matrix)?];
+        Ok(move |q: &Self::Block| self.upload(cx, self.inner(cx, &matrix, q)?.view()))
+    }
 
     /// The leading eigenpairs of a symmetric matrix.
     fn eigh(&self, cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen>;
@@ -83,6 +108,27 @@ impl Backend for Cpu {
         side_by_side(len, blocks.into_iter().map(Ok))
     }
 
+    fn columns(&self, cx: &Context, block: &Array2<f64>, columns: Range<usize>) -> Result<Array2<f64>> {
+        let part = block.slice(s![.., columns]);
+        match block.is_standard_layout() {
+            true => converted(cx, part),
+            false => converted(cx, part.t()).map(Array2::reversed_axes),
+        }
+    }
+
+    fn set_columns(
+        &self,
+        cx: &Context,
+        block: &mut Array2<f64>,
+        columns: Range<usize>,
+        part: &Array2<f64>,
+    ) -> Result<()> {
+        match block.is_standard_layout() {
+            true => assign(cx, part.view(), block.slice_mut(s![.., columns])),
+            false => assign(cx, part.t(), block.slice_mut(s![.., columns]).reversed_axes()),
+        }
+    }
+
     fn inner(&self, cx: &Context, left: &[Array2<f64>], right: &Array2<f64>) -> Result<Array2<f64>> {
         inner(cx, &views(left), right.view())
     }
@@ -95,6 +141,14 @@ impl Backend for Cpu {
         weights: ArrayView2<f64>,
     ) -> Result<Array2<f64>> {
         combine(cx, base, &views(blocks), weights)
+    }
+
+    fn symmetric<'a>(
+        &'a self,
+        cx: &'a Context,
+        matrix: ArrayView2<'a, f64>,
+    ) -> Result<impl Fn(&Array2<f64>) -> Result<Array2<f64>>> {
+        Ok(move |q: &Array2<f64>| symmetric_product(cx, matrix, q.view()))
     }
 
     fn eigh(&self, cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> {

@@ -10,7 +10,7 @@ use crate::data::Dense;
 use crate::kernel::dots::{RUN_BYTES, dots};
 use crate::kernel::gemm::{BLOCK_ROWS, Columns, Update, gemm};
 use crate::kernel::prefetch::Prefetch;
-use crate::kernel::tile::Tile;
+use crate::kernel::tile::{LINE, Tile};
 
 /// Rows of a stripe that repay starting on it, before which nothing is prefetched.
 const MIN_STRIPE: usize = 256;
@@ -62,14 +62,23 @@ fn combine_by_columns(
         |tile, (rows, mut out)| {
             let mut first = 0;
             for (index, block) in blocks.iter().enumerate() {
-                tile.assign(block.slice(s![rows.clone(), ..]).t())?;
+                let part = block.slice(s![rows.clone(), ..]).reversed_axes();
+                // One band reads each cell once, so a copy would not repay.
+                let in_place = width <= BAND && is_by_columns(block) && rows.len().is_multiple_of(LINE / 8);
+                if !in_place {
+                    tile.assign(part)?;
+                }
                 let ahead = &mut ahead(blocks, index, &rows, width);
                 for ((band, out), reach) in
                     chunks(0..width, BAND).zip(out.axis_chunks_iter_mut(Axis(0), BAND)).zip(&reaches)
                 {
                     let depth = reach.saturating_sub(first).min(block.ncols());
                     let weights = weights.slice(s![band, first..first + depth]);
-                    gemm(cx.simd, out, Update::Add, weights, tile.block(0..depth, 0..rows.len()), ahead);
+                    let vectors = match in_place {
+                        true => Columns::of_whole_lines(part.slice_move(s![..depth, ..])),
+                        false => tile.block(0..depth, 0..rows.len()).into(),
+                    };
+                    gemm(cx.simd, out, Update::Add, weights, vectors, ahead);
                 }
                 first += block.ncols();
             }
@@ -107,6 +116,7 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
     const FEW_TERMS: usize = 4;
     /// Those blocks are whole numbers of the widest register block.
     const BLOCK_STEP: usize = 24;
+    const MANY_READS: usize = 48;
     let (len, width) = right.dim();
     let count: usize = left.iter().map(ArrayView2::ncols).sum();
     let symmetric = matches!(left, [only] if only.as_ptr() == right.as_ptr() && only.dim() == right.dim() && only.strides() == right.strides());
@@ -130,6 +140,11 @@ pub fn inner(cx: &Context, left: &[ArrayView2<f64>], right: ArrayView2<f64>) -> 
                 let factors = vectors.slice(s![rows.clone(), ..]).reversed_axes();
                 let ahead = &mut ahead(&left, index, &rows, right.ncols());
                 match by_columns {
+                    // These are read many times, and would evict each other if their length were a power of two.
+                    true if right.ncols() >= MANY_READS => {
+                        tile.assign(factors)?;
+                        dots(cx.simd, product, update, tile.view(), right.t(), ahead)
+                    }
                     true => dots(cx.simd, product, update, factors, right.t(), ahead),
                     false if in_place => {
                         gemm(cx.simd, product, update, factors, Columns::of_whole_lines(right), ahead)

@@ -10,7 +10,7 @@
 
 use std::slice::from_ref;
 
-use ndarray::{Array1, Array2, Order, s};
+use ndarray::{Array1, Array2, s};
 
 use super::cholesky::{cholesky, growth, invert_triangle};
 use super::lapack::admit;
@@ -22,7 +22,7 @@ const EXACT_ABOVE: f64 = 0.05;
 /// Each round spans two orders of magnitude, so this is far more than float64 can need.
 const MAX_ROUNDS: usize = 100;
 
-fn identity(order: usize) -> Result<Array2<f64>> {
+pub(super) fn identity(order: usize) -> Result<Array2<f64>> {
     let mut matrix = zeros(order, order)?;
     matrix.diag_mut().fill(1.0);
     Ok(matrix)
@@ -111,52 +111,6 @@ pub fn orthonormalize<B: Backend>(
         }
     }
     Err(Error::Runtime("orthonormalisation did not converge".into()))
-}
-
-/// Q, on the host, and R of a block that is expected to be orthonormal but for columns of zeros. Columns that are
-/// within `slack` of that stay as they are. The rest are made so in order, which takes from each what leaked
-/// into it from the earlier ones. Q leaves the backend once, by [`Backend::collect`] in this `order`.
-pub fn straighten<B: Backend>(
-    cx: &Context,
-    backend: &B,
-    mut block: B::Block,
-    len: usize,
-    slack: f64,
-    order: Order,
-) -> Result<(Array2<f64>, Array2<f64>)> {
-    let collect = |block| backend.collect(vec![block], len, order);
-    let mut r = backend.inner(cx, from_ref(&block), &block)?;
-    let random = &mut Random::new(0);
-    let width = r.nrows();
-    let empty = Vec::from_iter((0..width).filter(|&j| r[[j, j]] == 0.0));
-    empty.iter().for_each(|&j| r[[j, j]] = 1.0);
-    let mut errors = identity(width)?;
-    errors.zip_mut_with(&r, |error, cell| *error = (cell - *error).abs());
-    if errors.iter().all(|&error| error <= slack) {
-        r.fill(0.0);
-        r.diag_mut().fill(1.0);
-    } else if errors.rows().into_iter().all(|errors| errors.sum() <= 0.5) {
-        // By Gershgorin's theorem the block is so well conditioned that one round is exact.
-        admit(width, 0)?;
-        cholesky(cx, &mut r)?;
-        let mut inverse = copy(r.view())?;
-        invert_triangle(cx, &mut inverse)?;
-        block = backend.combine(cx, None, &[block], inverse.view())?;
-    } else {
-        let (q, _, r) = orthonormalize(cx, backend, &[], block, len, random)?;
-        return Ok((collect(q)?, r));
-    }
-    if empty.is_empty() {
-        return Ok((collect(block)?, r));
-    }
-    let fresh = backend.upload(cx, random.block(len, empty.len())?.view())?;
-    let fresh = collect(orthonormalize(cx, backend, from_ref(&block), fresh, len, random)?.0)?;
-    let mut q = collect(block)?;
-    for (&j, column) in empty.iter().zip(fresh.columns()) {
-        q.column_mut(j).assign(&column);
-        r[[j, j]] = 0.0;
-    }
-    Ok((q, r))
 }
 
 #[cfg(test)]

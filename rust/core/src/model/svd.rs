@@ -43,7 +43,7 @@ pub fn svd(
     let weighting = Weighting { column_epsilons, ..Default::default() };
     weighting.counted_shape(shape)?;
     let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
-    let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular)?;
+    let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular, 0)?;
     let roundings = match is_graded {
         true => (weighted_squares(spectrum.axes.t(), survey.null.column_squares())
             + spectrum.singular.pow2())

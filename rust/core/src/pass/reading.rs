@@ -154,6 +154,11 @@ impl Reading {
         self.masked || self.weights.as_ref().is_some_and(RowWeights::has_zeros)
     }
 
+    /// Whether the scale may be applied after a product of the stored values, with no risk of overflow.
+    pub(crate) fn has_moderate_scale(&self) -> bool {
+        self.scale.iter().flatten().all(|gain| (1e-6..1e6).contains(gain))
+    }
+
     /// Whether differences of stored values stay as they are.
     pub(crate) fn only_shifts(&self) -> bool {
         self.scale.is_none() && self.weights.is_none() && self.gaps.is_none()

@@ -6,13 +6,19 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::base::{Element, Error, InstructionSet, Result, buffer, require};
+use ndarray::{ArrayView1, Axis};
+
+use crate::base::{Context, Element, Error, InstructionSet, Result, buffer, require};
 use crate::kernel::simd::Real;
+use crate::linalg::converted;
 
 /// Rows between two stored running totals.
 const RUN: usize = 1024;
 /// Separate sums for this many rows let a loop vectorise.
 const LANES: usize = 16;
+/// Rows of one thread's task, and the operations that take as long as a row.
+const TASK: usize = 32 * RUN;
+const FLOPS_PER_ROW: f64 = 16.0;
 
 /// What some rows weigh together.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,34 +62,27 @@ impl Weight {
 }
 
 /// Refuses weights that are too few or too many, negative or not finite. `parts` names what they belong to.
-/// Gives their sum.
-pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<f64> {
+pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<()> {
     require!(weights.len() == count, "{name} has {} values, but X has {count} {parts}", weights.len());
-    let is_valid = |&weight: &f64| (weight >= 0.0) & weight.is_finite();
-    let mut sums = [0.0; LANES];
-    let all_valid = InstructionSet::widest().run(
-        #[inline(always)]
-        || {
-            let mut all_valid = true;
-            for run in weights.chunks(RUN) {
-                all_valid &= run.iter().fold(true, |all, weight| all & is_valid(weight));
-                by_lanes(
-                    run,
-                    #[inline(always)]
-                    |lane, weight| sums[lane] += weight,
-                );
-            }
-            all_valid
-        },
-    );
-    if all_valid {
-        return Ok(sums.iter().sum());
-    }
-    let position = weights.iter().position(|weight| !is_valid(weight)).expect("one is not valid");
+    let Some(position) = weights.iter().position(|weight| !(0.0..f64::INFINITY).contains(weight)) else {
+        return Ok(());
+    };
     Err(Error::Invalid(format!(
         "{name} holds {:?} at position {position}; weights must be finite and at least 0",
         weights[position]
     )))
+}
+
+/// The sum of some weights, which is not finite if one is not valid.
+#[inline(always)]
+fn valid_sum(weights: &[f64]) -> f64 {
+    let mut sums = [0.0; LANES];
+    by_lanes(
+        weights,
+        #[inline(always)]
+        |lane, weight| sums[lane] += if weight < 0.0 { f64::NAN } else { weight },
+    );
+    sums.iter().sum()
 }
 
 /// The square roots of the weights of all rows. Clones share them.
@@ -102,40 +101,54 @@ struct Roots {
 
 impl RowWeights {
     /// Checks the weights of this many rows, and scales them by a power of 4 to a mean near 1. `None` if all are 1.
-    pub fn new(weights: &[f64], rows: usize) -> Result<Option<Self>> {
-        let total = check_weights("sample_weight", weights, rows, "rows")?;
+    pub fn new(cx: &Context, weights: &[f64], rows: usize) -> Result<Option<Self>> {
+        // On narrow data these loops take as long as the fit unless they are shared and vectorised.
+        let threads = cx.threads_for(FLOPS_PER_ROW * weights.len() as f64);
+        let sums = cx.map(threads, weights.chunks(TASK), |part| {
+            Ok(cx.simd.run(
+                #[inline(always)]
+                || valid_sum(part),
+            ))
+        })?;
+        let total: f64 = sums.iter().sum();
+        if !total.is_finite() || weights.len() != rows {
+            check_weights("sample_weight", weights, rows, "rows")?;
+        }
         if weights.iter().all(|&weight| weight == 1.0) {
             return Ok(None);
         }
         require!(total > 0.0, "sample_weight is zero for all rows");
         let log_mean = total.min(f64::MAX).log2() - (rows as f64).log2();
         let gain = 2f64.powi((-log_mean / 2.0).clamp(-500.0, 500.0) as i32);
-        Self::of(weights.iter().map(move |weight| weight.sqrt() * gain), gain * gain).map(Some)
+        let mut double = cx.buffer::<f64>(rows)?;
+        let runs =
+            cx.map(threads, double.chunks_mut(TASK).zip(weights.chunks(TASK)), |(roots, weights)| {
+                cx.simd.run(
+                    #[inline(always)]
+                    || roots.iter_mut().zip(weights).for_each(|(root, weight)| *root = weight.sqrt() * gain),
+                );
+                Ok(runs_of(roots))
+            })?;
+        Ok(Some(Self::from_runs(double, runs.concat(), gain * gain)))
     }
 
     /// Weights with these roots. See [`Weight::one`].
     pub fn of(roots: impl ExactSizeIterator<Item = f64>, one: f64) -> Result<Self> {
         let mut double = buffer::<f64>(roots.len())?;
+        double.iter_mut().zip(roots).for_each(|(cell, root)| *cell = root);
+        let runs = runs_of(&double);
+        Ok(Self::from_runs(double, runs, one))
+    }
+
+    fn from_runs(double: Vec<f64>, runs: Vec<(Weight, usize)>, one: f64) -> Self {
         let mut weight = Weight { one, ..Weight::of_rows(0) };
         let mut running = Vec::new();
-        let mut positive = 0;
-        // On narrow data these loops take as long as the fit unless they are vectorised.
-        InstructionSet::widest().run(
-            #[inline(always)]
-            || {
-                for (cell, root) in double.iter_mut().zip(roots) {
-                    *cell = root;
-                }
-                for run in double.chunks(RUN) {
-                    weight = weight.merged(weight_of(run));
-                    running.push(weight.total);
-                    for root in run {
-                        positive += usize::from(root * root > 0.0);
-                    }
-                }
-            },
-        );
-        Ok(Self(Arc::new(Roots { double, single: OnceLock::new(), running, positive, weight })))
+        for &(more, _) in &runs {
+            weight = weight.merged(more);
+            running.push(weight.total);
+        }
+        let positive = runs.iter().map(|(_, positive)| positive).sum();
+        Self(Arc::new(Roots { double, single: OnceLock::new(), running, positive, weight }))
     }
 
     /// Those of some rows.
@@ -149,11 +162,10 @@ impl RowWeights {
     }
 
     /// A clone whose [`Self::roots_in`] can give this type.
-    pub(crate) fn ready_in<T: Real>(&self) -> Result<Self> {
+    pub(crate) fn ready_in<T: Real>(&self, cx: &Context) -> Result<Self> {
         if T::ELEMENT == Element::F32 && self.0.single.get().is_none() {
-            let mut single = buffer::<f32>(self.roots().len())?;
-            single.iter_mut().zip(self.roots()).for_each(|(cell, &root)| *cell = root as f32);
-            self.0.single.get_or_init(|| single);
+            let single = converted(cx, ArrayView1::from(self.roots()).insert_axis(Axis(0)))?;
+            self.0.single.get_or_init(|| single.into_raw_vec_and_offset().0);
         }
         Ok(self.clone())
     }
@@ -213,6 +225,24 @@ fn by_lanes(values: &[f64], mut add: impl FnMut(usize, f64)) {
     for (lane, &value) in rest.iter().enumerate() {
         add(lane, value);
     }
+}
+
+/// What each run of these roots weighs, and how many of its weights are above 0.
+fn runs_of(roots: &[f64]) -> Vec<(Weight, usize)> {
+    let mut runs = Vec::new();
+    InstructionSet::widest().run(
+        #[inline(always)]
+        || {
+            for run in roots.chunks(RUN) {
+                let mut positive = 0;
+                for root in run {
+                    positive += usize::from(root * root > 0.0);
+                }
+                runs.push((weight_of(run), positive));
+            }
+        },
+    );
+    runs
 }
 
 #[inline(always)]

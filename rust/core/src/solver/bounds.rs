@@ -111,6 +111,27 @@ pub fn missed_energy(values: &Array1<f64>, errors: &Array1<f64>) -> f64 {
             .fold(0.0, |sum, &value, &error| sum + if value > error { error * error / value } else { 0.0 })
 }
 
+/// Derived: how many leading eigenvectors u have images `A u / s` that are orthonormal as they are, if those are
+/// formed in this precision. An earlier image overlaps the j-th by `uᵢᵀE uⱼ / (sᵢ sⱼ)`, and so leaks up to `‖E‖ / λⱼ`
+/// into its scores. The bound on a small eigenvalue alone may be far below `‖E‖`.
+pub fn orthonormal_images(
+    values: &Array1<f64>,
+    errors: &Array1<f64>,
+    precision: Precision,
+    model: Precision,
+) -> usize {
+    /// It is reached at about `1e-4 λ₁`, where the true overlap is a hundred times less.
+    const LEVEL: f64 = 1e-10;
+    let level = LEVEL.max(8.0 * model.epsilon());
+    let mut norm =
+        EIGENSOLVER_ROUNDINGS * precision.epsilon() * values.first().map_or(0.0, |first| first.abs());
+    let is_sound = |&(value, &error): &(&f64, &f64)| {
+        norm = norm.max(error);
+        norm < level * value
+    };
+    values.iter().zip(errors).take_while(is_sound).count()
+}
+
 /// The least eigenvalue that a float64 Gram matrix can hold, as a share of the largest.
 pub fn gram_range(promise: f64) -> f64 {
     EIGENSOLVER_ROUNDINGS * f64::EPSILON / promise

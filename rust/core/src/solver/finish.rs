@@ -30,7 +30,8 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         let mut reading = problem.reading.clone();
         reading.precision = precision;
         let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
-        let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real)?;
+        let sound = bounds::orthonormal_images(&values, &errors, precision, survey.precision);
+        let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real, sound)?;
         if spans_scores(problem, &values, &errors) {
             // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
             let product = matmul(cx, vectors.view(), factor.t())?;

@@ -162,7 +162,7 @@ impl Plan {
             let mean = plan.relative_mean(survey);
             plan.narrows_products = least != op.facts().precision && mean <= tolerable_mean(least);
             plan.centres_implicitly = survey.goal.centre
-                && survey.reading.scale.is_none()
+                && survey.reading.has_moderate_scale()
                 && mean <= tolerable_mean(plan.precision);
         }
         if is_graded { plan.with_graded_columns() } else { plan }

@@ -6,7 +6,7 @@ use super::Survey;
 use super::problem::Data;
 use crate::base::{Context, Result, zeros};
 use crate::kernel::simd::Real;
-use crate::linalg::{Backend, copy, select_columns, straighten};
+use crate::linalg::{Backend, NearlyOrthonormal, copy, select_columns};
 use crate::pass::Reading;
 
 /// Columns of the axes that are transposed at a time, so that their lines stay in cache.
@@ -141,13 +141,14 @@ fn range<T: Real>(row: ArrayView1<T>) -> [T; 2] {
 }
 
 /// Q and R of `A vectors`: the singular vectors of the other side. A null direction, whose singular value is
-/// 0, gets any vector that is orthogonal to the rest.
+/// 0, gets any vector that is orthogonal to the rest. The first `sound` are known to come out orthonormal.
 pub fn other_side<B: Backend>(
     cx: &Context,
     op: Data<B>,
     reading: &Reading,
     vectors: ArrayView2<f64>,
     singular: &Array1<f64>,
+    sound: usize,
 ) -> Result<(Array2<f64>, Array2<f64>)> {
     /// Singular values down to this share of the first count as large.
     const LARGE: f64 = 1e-3;
@@ -162,6 +163,8 @@ pub fn other_side<B: Backend>(
     let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };
     // The axes of wide data end as the rows of a row-major matrix.
     let order = if reading.transposed { Order::ColumnMajor } else { Order::RowMajor };
-    let (q, r) = straighten(cx, op.backend(), image, len, slack, order)?;
+    let rank = singular.iter().rposition(|&value| value > 0.0).map_or(0, |last| last + 1);
+    let known = NearlyOrthonormal { shape: [len, singular.len()], unchecked: sound.min(rank)..rank, slack };
+    let (q, r) = known.straighten(cx, op.backend(), image, order)?;
     Ok((q, r * singular))
 }

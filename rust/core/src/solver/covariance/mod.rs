@@ -6,8 +6,6 @@ mod graded;
 mod measure;
 mod refine;
 
-use std::slice::from_ref;
-
 use ndarray::{Array1, Array2, CowArray, Ix2, s};
 
 use super::Solver;
@@ -141,12 +139,10 @@ impl<'a> Covariance<'a> {
     fn leading<B: Backend>(&self, problem: &Problem<B>, keep: Keep, tol: f64) -> Result<Found> {
         let Problem { cx, backend, plan, .. } = *problem;
         if let Some(budget) = plan.gram_lanczos_budget() {
-            let matrix = backend.upload(cx, self.matrix.view())?;
             let lanczos = Lanczos {
                 cx,
                 backend,
-                // The matrix is symmetric, so this product with its transpose is the one wanted.
-                apply: &|q| backend.upload(cx, backend.inner(cx, from_ref(&matrix), q)?.view()),
+                apply: &backend.symmetric(cx, self.matrix.view())?,
                 dimension: plan.dimension,
                 step_cost: plan.gram_step(),
                 slack: 0.0,
