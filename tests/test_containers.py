@@ -123,6 +123,14 @@ def test_parquet_is_not_read_far_ahead_of_a_slow_pass(tmp_path, reader):
         assert pa.total_allocated_bytes() - before < values.nbytes / 2
 
 
+def test_whole_numbers_in_the_first_file_do_not_decide_the_type(tmp_path):
+    frame = FRAME.astype(float)
+    frame.loc[:99, "b"] = np.arange(100)
+    frame[:100].astype({"b": int}).to_parquet(tmp_path / "0.parquet", index=False)
+    frame[100:].to_parquet(tmp_path / "1.parquet", index=False)
+    assert_fitted(sp.PCA(3).fit(ds.dataset(tmp_path)), frame.to_numpy(), 3)
+
+
 def test_partition_keys_are_columns_and_tensors_are_vectors(tmp_path):
     table = pa.table(FRAME.assign(part=np.arange(300, dtype=np.int32) // 100))
     ds.write_dataset(

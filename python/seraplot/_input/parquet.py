@@ -36,19 +36,34 @@ def read_dataset(X: Matrix) -> Data:
             use_buffered_stream=True, buffer_size=BUFFER_BYTES, pre_buffer=False
         )
 
+    try:
+        fragments = list(X.get_fragments())
+    except ValueError:
+        # A filtered data set shows none.
+        fragments = None
+    schema = _widened(X.schema, fragments or [])
+
     def batches(names: list[str], rows: int) -> Iterator[Any]:
-        try:
-            fragments = X.get_fragments()
-        except ValueError:
-            # A filtered data set shows none. A serial scan waits, but runs to its end when it is dropped.
+        if fragments is None:
+            # A serial scan waits, but runs to its end when it is dropped.
             serial = {"use_threads": False, "batch_readahead": 1, "fragment_readahead": 0}
             yield from X.to_batches(columns=names, batch_size=rows, **serial, **options)
             return
         for fragment in fragments:
             for part in _parts(fragment, BATCHES_IN_A_SCAN * rows):
-                yield from part.to_batches(schema=X.schema, columns=names, batch_size=rows, **options)
+                yield from part.to_batches(schema=schema, columns=names, batch_size=rows, **options)
 
-    return _read(X.schema, X.count_rows(), batches)
+    return _read(schema, X.count_rows(), batches)
+
+
+def _widened(schema: Any, fragments: list[Any]) -> Any:
+    """A data set has the types of its first file, where a column of floats may hold only whole numbers."""
+    whole = {field.name: position for position, field in enumerate(schema) if pa.types.is_integer(field.type)}
+    for physical in (fragment.physical_schema for fragment in fragments if whole):
+        for field in physical:
+            if field.name in whole and pa.types.is_floating(field.type):
+                schema = schema.set(whole.pop(field.name), field.with_type(pa.float64()))
+    return schema
 
 
 def _parts(fragment: Any, most_rows: int) -> Iterator[Any]:
