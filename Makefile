@@ -36,12 +36,14 @@ bench: develop $(VENV)/peers
 	$(BIN)/python benches/weights.py
 	$(BIN)/python benches/missing.py
 	$(BIN)/python benches/analysis.py
+	$(BIN)/python benches/scanpy_race.py
 
 scaling: develop $(VENV)/peers
 	$(BIN)/python benches/scaling.py
 
 sweep: develop $(VENV)/peers
 	$(BIN)/python benches/sweep.py
+	$(BIN)/python benches/random_shapes.py
 
 develop: $(VENV)/ready
 	$(BIN)/maturin develop --release --locked
