@@ -30,6 +30,8 @@ def run_page(page):
     for block in BLOCK.finditer(text):
         if 'title="torch"' in block[1] and not importlib.util.find_spec("torch"):
             continue
+        if "skl2onnx" in block[2]:
+            pytest.importorskip("skl2onnx", exc_type=ImportError)
         if 'title="gpu"' not in block[1] or sp.cuda_available():
             # The blank lines give a traceback the page's own line numbers.
             source = "\n" * text.count("\n", 0, block.start(2)) + textwrap.dedent(block[2])

@@ -90,6 +90,7 @@ def test_plots():
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cargo"), reason="needs Linux and cargo")
 def test_serving():
+    pytest.importorskip("skl2onnx", exc_type=ImportError)
     found = run("serving")
     assert found["size"] > found["CAP"]
     assert found["model"].n_samples_ == found["SHARDS"] * found["ROWS"]

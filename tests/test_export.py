@@ -29,7 +29,8 @@ def model(request):
 
 
 def onnx_result(model, rows):
-    graph = pytest.importorskip("skl2onnx").to_onnx(model, rows[:1])
+    # It may be too old for the installed scikit-learn.
+    graph = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx(model, rows[:1])
     session = pytest.importorskip("onnxruntime").InferenceSession(graph.SerializeToString())
     inputs = {name: rows[[name]].to_numpy() for name in rows} if hasattr(rows, "columns") else {"X": rows}
     return session.run(None, inputs)[0]

@@ -1,9 +1,7 @@
 """Under any cap on the address space, a call succeeds or raises MemoryError. It never ends the process."""
 
-import sys
-
 import pytest
-from subprocesses import run_python
+from subprocesses import linux_only, run_python
 
 CALLS = {
     "svd": "sp.svd(X, n_jobs=1)",
@@ -18,7 +16,7 @@ CALLS = {
 }
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and reads /proc")
+@linux_only
 @pytest.mark.parametrize("call", CALLS)
 def test_a_memory_cap_never_aborts(call):
     statuses = run_python(f"""

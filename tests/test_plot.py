@@ -349,7 +349,7 @@ def test_long_names_keep_what_tells_them_apart(ax):
 @pytest.mark.parametrize(
     ("labels", "legend"),
     [
-        (CULTIVAR.map({0: "None", 1: "Mild", 2: None}), ["Mild", "None", "missing"]),
+        (np.array(["None", "Mild", None])[CULTIVAR], ["Mild", "None", "missing"]),
         (CULTIVAR.map({0: "None", 1: "Mild"}).astype("category"), ["Mild", "None", "nan"]),
         (
             pl.Series(np.take(["lo", "mid", "hi"], CULTIVAR), dtype=pl.Enum(["lo", "mid", "hi"])),

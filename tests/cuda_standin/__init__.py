@@ -27,6 +27,15 @@ SOURCES = Path(__file__).parent
 COMPILER = os.environ.get("CXX", "c++")
 FLAGS = ["-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", "-Wshadow", "-Werror"]
 CORE = "libstandin.so"
+# A real toolkit, such as the one that torch brings, would be taken where a test's own does not suit.
+HIDE_REAL_WHEELS = """
+import importlib.metadata
+
+def files_of_standins(name, files=importlib.metadata.files):
+    return [file for file in files(name) if "cuda-standin" in file.locate().resolve().parts]
+
+importlib.metadata.files = files_of_standins
+"""
 
 
 def obstacle():
@@ -53,7 +62,7 @@ def environment(release=13000, **settings):
 
 def run_on_standin(snippet, **machine):
     """`run_python` on the stand-in. The keywords are those of `environment`."""
-    return run_python(snippet, **environment(**machine))
+    return run_python(snippet, HIDE_REAL_WHEELS, **environment(**machine))
 
 
 def toolkit(release):

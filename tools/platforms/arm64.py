@@ -43,6 +43,6 @@ def check(pytest_options: list[str]) -> None:
     # Bytecode is the same on every processor, and slow to make under emulation.
     compileall.compile_dir(packages, rx=re.compile("/tests/"), quiet=2)
     python = interpreter([wheel, packages])
-    # The guide and the example on serving import onnxruntime.
-    options = [f"--one-in={ONE_TEST_IN}", "-k", "not serving", *pytest_options]
+    # The guide and the example on serving import onnxruntime, and cargo builds for the host.
+    options = [f"--one-in={ONE_TEST_IN}", "-k", "not serving and not rust_program", *pytest_options]
     workspace.run_tests([python], {"UNDER_QEMU": "1"}, options)
