@@ -31,8 +31,8 @@ def _draw(text):
 def _suits_standin(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     needs_gpu = "gpu" in item.fixturenames or parameters.get("device") == "cuda"
-    # torch and CuPy need a real one.
-    return needs_gpu and item.path.name != "test_cuda_arrays.py"
+    # torch and CuPy need a real one, and torch cannot even be imported beside the stand-in's cuBLAS.
+    return needs_gpu and item.path.name != "test_cuda_arrays.py" and parameters.get("library") != "torch"
 
 
 @pytest.fixture
