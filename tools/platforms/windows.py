@@ -14,7 +14,7 @@ C_LIBRARIES = ["vcruntime140", "ucrtbase"]
 SYSTEM_LIBRARIES = ["advapi32", "bcrypt", "dbghelp", "kernel32", "ntdll", "userenv", "ws2_32"]
 # pip evaluates markers for this machine, and so misses what the test packages need on Windows.
 WINDOWS_PACKAGES = ["colorama", "tzdata"]
-ONE_TEST_IN = 6
+ONE_TEST_IN = 3
 # Dask's scheduler waits for the coarse tick of Windows' clock, which Wine's does not have.
 CLUSTER_TESTS = ["tests/test_dask.py::TestOnACluster", "tests/test_dask.py::test_a_worker_killed_mid_fit"]
 # Python does not start under Wine if a standard stream is a file.
