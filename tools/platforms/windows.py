@@ -15,8 +15,13 @@ SYSTEM_LIBRARIES = ["advapi32", "bcrypt", "dbghelp", "kernel32", "ntdll", "usere
 # pip evaluates markers for this machine, and so misses what the test packages need on Windows.
 WINDOWS_PACKAGES = ["colorama", "tzdata"]
 ONE_TEST_IN = 3
-# Dask's scheduler waits for the coarse tick of Windows' clock, which Wine's does not have.
-CLUSTER_TESTS = ["tests/test_dask.py::TestOnACluster", "tests/test_dask.py::test_a_worker_killed_mid_fit"]
+CLUSTER_TESTS = [
+    # Dask's scheduler waits for the coarse tick of Windows' clock, which Wine's does not have.
+    "tests/test_dask.py::TestOnACluster",
+    "tests/test_dask.py::test_a_worker_killed_mid_fit",
+    # joblib's worker processes do not start under Wine.
+    "tests/test_sklearn.py::test_grid_search_in_worker_processes",
+]
 # Python does not start under Wine if a standard stream is a file.
 THROUGH_PIPES = ["bash", "-o", "pipefail", "-c", ': | "$@" 2>&1 | cat', "bash"]
 
