@@ -15,7 +15,7 @@ use super::normal::{can_follow_rows, normal};
 use super::product;
 use super::project::apply;
 use super::sums::column_sums;
-use crate::base::{Context, Error, Precision, Result, no_scratch, zeros};
+use crate::base::{Context, Error, Precision, Result, zeros};
 use crate::data::Dense;
 use crate::kernel::int16::{Int16, note};
 use crate::kernel::simd::Real;
@@ -65,17 +65,6 @@ fn centre_whole_numbers(matrix: &mut Array2<f64>) {
 }
 
 impl Dense<'_> {
-    /// [`provisional_origin`] of all columns, which for wide data is worth sharing among threads.
-    fn provisional_origin(&self, cx: &Context, reading: &Reading) -> Result<Array1<f64>> {
-        const FLOPS_PER_COLUMN: f64 = 200.0;
-        let mut origin = Array1::from(cx.buffer(self.dim()[1])?);
-        let flops = FLOPS_PER_COLUMN * origin.len() as f64;
-        cx.for_parts(flops, origin.view_mut(), (Axis(0), 1), no_scratch, |(), columns, mut part| {
-            provisional_origin(*self, reading, columns).map(|found| part.assign(&found))
-        })?;
-        Ok(origin)
-    }
-
     fn moments_about(
         &self,
         cx: &Context,
@@ -142,7 +131,7 @@ impl Dense<'_> {
         let (n, scale) = (self.dim()[0], reading.scale.as_ref());
         let origin = reading
             .centre()
-            .map_or_else(|| self.provisional_origin(cx, reading), |centre| Ok(centre.in_units(scale)))?;
+            .map_or_else(|| provisional_origin(cx, *self, reading), |centre| Ok(centre.in_units(scale)))?;
         Moments::settled(origin, scale, |origin| {
             let shifted = reading.centred(Centring::about(origin.clone()));
             let Products { matrix, sums, noise } = self.quantized_products(cx, &shifted, multiplier)?;
@@ -213,7 +202,7 @@ impl Operator for Dense<'_> {
         // Of few rows, reading those for a median would be much of the work.
         let origin = match order == Order::Diagonal && is_whole && Moments::suits_any_origin(self.dim()[0]) {
             true => self.row_to_array(0),
-            false => self.provisional_origin(cx, reading)?,
+            false => provisional_origin(cx, *self, reading)?,
         };
         Moments::settled(origin, reading.scale.as_ref(), pass)
     }

@@ -15,7 +15,7 @@ use super::kernels::Update;
 use super::passes::{Pass, ShiftCache, Source, Visit, extent, slabs_of};
 use super::runtime::{Gpu, Matrix, View};
 use super::transform::{Destination, GpuTransform, Writer, residual};
-use crate::base::{Context, Element, Event, Precision, Result, chunks, split};
+use crate::base::{Context, Element, Event, Precision, Result, chunks};
 use crate::data::Dense;
 use crate::pass::{
     Affine, Centring, Costs, Facts, Gram, Moments, Operator, Order, Quadratic, Reading, provisional_origin,
@@ -155,7 +155,7 @@ impl<'a> GpuDense<'a> {
         const SAMPLE: usize = 9;
         let [n, p] = self.shape;
         let sample = match self.place {
-            Place::Resident { x, .. } | Place::Streamed(x) => return origin_of(cx, x, reading),
+            Place::Resident { x, .. } | Place::Streamed(x) => return provisional_origin(cx, x, reading),
             Place::Device(_) if n == 0 => return Ok(Array1::zeros(p)),
             Place::Device(x) if reading.weights.is_some() => {
                 let rows = typical_rows(reading, n, SAMPLE);
@@ -163,24 +163,19 @@ impl<'a> GpuDense<'a> {
                 for (i, row) in rows.into_iter().enumerate() {
                     self.gpu.copy(x.rows(row..row + 1), sample.view().rows(i..i + 1))?;
                 }
-                return origin_of(cx, self.gpu.get(sample.view())?.view().into(), &reading.screening());
+                return provisional_origin(
+                    cx,
+                    self.gpu.get(sample.view())?.view().into(),
+                    &reading.screening(),
+                );
             }
             Place::Device(x) => x.rows(n / SAMPLE / 2..n).every((n / SAMPLE).max(1), SAMPLE),
         };
         match self.element {
-            Element::F32 => origin_of(cx, self.gpu.get_as::<f32>(sample)?.view().into(), reading),
-            _ => origin_of(cx, self.gpu.get(sample)?.view().into(), reading),
+            Element::F32 => provisional_origin(cx, self.gpu.get_as::<f32>(sample)?.view().into(), reading),
+            _ => provisional_origin(cx, self.gpu.get(sample)?.view().into(), reading),
         }
     }
-}
-
-/// On one thread, the origin of wide data takes longer than a GPU's pass over it.
-fn origin_of(cx: &Context, x: Dense, reading: &Reading) -> Result<Array1<f64>> {
-    let [_, p] = x.dim();
-    let threads = cx.threads_for(200.0 * p as f64);
-    let parts = cx.map(threads, split(p, threads), |columns| provisional_origin(x, reading, columns))?;
-    let parts = Vec::from_iter(parts.iter().map(|part| part.as_slice().expect("it is contiguous")));
-    Ok(parts.concat().into())
 }
 
 impl Source for GpuDense<'_> {

@@ -1,12 +1,10 @@
 //! Counts, means and scatter of columns, in a form that merges without loss.
 
-use std::ops::Range;
-
-use ndarray::{Array1, Array2, ArrayView1, Zip};
+use ndarray::{Array1, Array2, ArrayView1, Axis, Zip};
 
 use super::reading::unscaled;
 use super::{Centre, Noise, Reading, Weight};
-use crate::base::{Result, buffer};
+use crate::base::{Context, Result, no_scratch};
 use crate::data::Dense;
 
 /// Sums about an origin further than this many variances from the mean are taken again.
@@ -181,20 +179,30 @@ impl Moments {
 ///
 /// It survives sorted rows and a wild row, and it makes a constant column exactly zero. The nearer it is to
 /// the mean, the less the sums about it round.
-pub fn provisional_origin(x: Dense, reading: &Reading, columns: Range<usize>) -> Result<Array1<f64>> {
-    let rows = typical_rows(reading, x.dim()[0], if x.dim()[0] < 8192 { 9 } else { 81 });
-    let mut origin = buffer(columns.len())?;
-    for (index, chunk) in origin.chunks_mut(ORIGIN_CHUNK).enumerate().filter(|_| !rows.is_empty()) {
-        let first = columns.start + index * ORIGIN_CHUNK;
-        let read = |rank: usize, out: &mut [f64]| {
-            x.read_row(rows[rank], first, out);
-            if reading.screens() {
-                (first..).zip(out).for_each(|(j, value)| *value = reading.screened(j, *value));
-            }
-        };
-        median_of_medians(&read, 0, 1, rows.len(), chunk);
+pub fn provisional_origin(cx: &Context, x: Dense, reading: &Reading) -> Result<Array1<f64>> {
+    /// On one thread, the origin of wide data can take longer than a pass over it.
+    const FLOPS_PER_COLUMN: f64 = 200.0;
+    let [n, p] = x.dim();
+    let rows = typical_rows(reading, n, if n < 8192 { 9 } else { 81 });
+    let mut origin = Array1::from(cx.buffer(p)?);
+    if rows.is_empty() {
+        return Ok(origin);
     }
-    Ok(origin.into())
+    let flops = FLOPS_PER_COLUMN * p as f64;
+    cx.for_parts(flops, origin.view_mut(), (Axis(0), ORIGIN_CHUNK), no_scratch, |(), columns, part| {
+        let part = part.into_slice().expect("it is contiguous");
+        for (first, chunk) in columns.step_by(ORIGIN_CHUNK).zip(part.chunks_mut(ORIGIN_CHUNK)) {
+            let read = |rank: usize, out: &mut [f64]| {
+                x.read_row(rows[rank], first, out);
+                if reading.screens() {
+                    (first..).zip(out).for_each(|(j, value)| *value = reading.screened(j, *value));
+                }
+            };
+            median_of_medians(&read, 0, 1, rows.len(), chunk);
+        }
+        Ok(())
+    })?;
+    Ok(origin)
 }
 
 /// This many of n rows, evenly spread over their weight. There are none if no row counts.
