@@ -9,11 +9,11 @@ import numpy as np
 from matrices import SPECTRA, synthetic
 from measure import best_time
 from report import milliseconds, print_header, print_row
+from sweep import AUTO_SLACK
 
 import seraplot as sp
 
 SHAPES = 120
-AUTO_SLACK = 1.25
 BUDGET_SECONDS = 0.05
 TURNS = 2
 SOLVERS = ["auto", "covariance", "krylov"]

@@ -61,10 +61,10 @@ fn by_columns<T: Real>(
     let scratch = || Ok([Tile::empty(), Tile::empty()]);
     let add = |[tile, spare]: &mut [Tile<T>; 2], columns: Range<usize>, mut out: ArrayViewMut2<T>| {
         out.fill(T::zero());
-        let width = columns.len().div_ceil(columns.len().div_ceil(width).max(1)).next_multiple_of(LINE);
         if !a.row_major && n > FEW_ROWS {
             return by_transpose(cx, a, weights, columns, [tile, spare], out);
         }
+        let width = columns.len().div_ceil(columns.len().div_ceil(width).max(1)).next_multiple_of(LINE);
         for columns in chunks(columns, width) {
             for (rows, out) in chunks(0..n, HEIGHT).zip(out.axis_chunks_iter_mut(Axis(0), HEIGHT)) {
                 let ahead =
@@ -97,7 +97,7 @@ fn by_columns<T: Real>(
     Ok(())
 }
 
-/// Writes the product over some columns as `(weights Aᵀ)ᵀ`, whose vectors run along the contiguous columns of A.
+/// Adds the product over some columns, as `(weights Aᵀ)ᵀ`, whose vectors run along the contiguous columns of A.
 fn by_transpose<T: Real>(
     cx: &Context,
     a: &Loader<T>,

@@ -7,7 +7,7 @@
 use ndarray::{Array2, ArrayView2, s};
 
 use super::{cross_product, pack};
-use crate::base::{Context, Event, Result, Stripes, chunks};
+use crate::base::{Context, Event, Result, Stripes, chunks, no_scratch};
 use crate::data::Dense;
 use crate::kernel::gemm::{Update, gemm};
 
@@ -26,32 +26,27 @@ pub fn symmetric_product(cx: &Context, g: ArrayView2<f64>, q: ArrayView2<f64>) -
     // A band from the top and one from the bottom are together as long as any other such pair.
     let stripes =
         Stripes::new(bands.len().div_ceil(2), 1, (4 * order * order * width) as f64, 8 * order * width);
-    cx.sum(
-        stripes,
-        [order, width],
-        || Ok(()),
-        |(), pairs, y| {
-            let mirrored = pairs
-                .clone()
-                .map(|top| bands.len() - 1 - top)
-                .filter(|&bottom| bottom >= bands.len().div_ceil(2));
-            for rows in pairs.chain(mirrored).map(|band| bands[band].clone()) {
-                for columns in chunks(0..rows.start, length).chain([rows.clone()]) {
-                    let block = g.slice(s![rows.clone(), columns.clone()]);
-                    let next =
-                        Dense::from(g).block(rows.clone(), columns.end..rows.end.min(columns.end + length));
-                    let ahead = &mut next.prefetch(2 * block.len() * width);
-                    let factors = q.block(columns.clone(), 0..width);
-                    gemm(cx.simd, y.slice_mut(s![rows.clone(), ..]), Update::Add, block, factors, ahead);
-                    if columns != rows {
-                        let factors = q.block(rows.clone(), 0..width);
-                        gemm(cx.simd, y.slice_mut(s![columns, ..]), Update::Add, block.t(), factors, ahead);
-                    }
+    cx.sum(stripes, [order, width], no_scratch, |(), pairs, y| {
+        let mirrored = pairs
+            .clone()
+            .map(|top| bands.len() - 1 - top)
+            .filter(|&bottom| bottom >= bands.len().div_ceil(2));
+        for rows in pairs.chain(mirrored).map(|band| bands[band].clone()) {
+            for columns in chunks(0..rows.start, length).chain([rows.clone()]) {
+                let block = g.slice(s![rows.clone(), columns.clone()]);
+                let next =
+                    Dense::from(g).block(rows.clone(), columns.end..rows.end.min(columns.end + length));
+                let ahead = &mut next.prefetch(2 * block.len() * width);
+                let factors = q.block(columns.clone(), 0..width);
+                gemm(cx.simd, y.slice_mut(s![rows.clone(), ..]), Update::Add, block, factors, ahead);
+                if columns != rows {
+                    let factors = q.block(rows.clone(), 0..width);
+                    gemm(cx.simd, y.slice_mut(s![columns, ..]), Update::Add, block.t(), factors, ahead);
                 }
             }
-            cx.report(Event::Busy)
-        },
-    )
+        }
+        cx.report(Event::Busy)
+    })
 }
 
 #[cfg(test)]
