@@ -34,7 +34,9 @@ class Policy(NamedTuple):
 def policy(missing: Any, missing_values: Any) -> Policy:
     if not isinstance(missing, str) or missing not in MODES:
         raise ValueError(f"missing must be 'raise', 'fit' or 'mean', not {missing!r}")
-    if missing_values is None or is_instance(missing_values, "pandas.api.typing", "NAType"):
+    # The default comes first, as these checks show in the time of a tiny fit.
+    is_nan = missing_values is np.nan or missing_values is None
+    if is_nan or is_instance(missing_values, "pandas.api.typing", "NAType"):
         return Policy(missing, None)
     if not isinstance(missing_values, Real):
         raise TypeError(f"missing_values must be one number, not {missing_values!r}")

@@ -28,6 +28,8 @@ def read_weights(
 
 def read_scale(scale: Matrix) -> Matrix:
     """`scale` for the native module, which can read neither every tensor nor a mask."""
+    if isinstance(scale, bool):
+        return scale
     is_unusual = is_instance(scale, "torch", "Tensor") or is_instance(scale, "numpy.ma", "MaskedArray")
     return as_array(scale, "scale") if is_unusual else scale
 
