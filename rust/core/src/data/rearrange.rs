@@ -90,9 +90,47 @@ impl Sparse<'_> {
         })
     }
 
-    /// Takes `pivot[j]` from each entry of column j, in a float64 copy of the values.
-    pub(crate) fn subtract(&mut self, cx: &Context, pivot: &[f64]) -> Result<()> {
+    /// Takes `pivot[j]` from column j, in a float64 copy of the values. `is_full` spares a column new entries.
+    pub(crate) fn subtract(
+        &mut self,
+        cx: &Context,
+        pivot: &[f64],
+        is_full: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        let columns = Vec::from_iter((0..pivot.len()).filter(|&j| pivot[j] != 0.0 && !is_full(j)));
+        if !columns.is_empty() {
+            *self = self.with_full_columns(cx, &columns)?;
+        }
         self.map_values(cx, |_, column, value| value - pivot[column])
+    }
+
+    /// A canonical copy that stores the zeros of these columns, which are ascending.
+    fn with_full_columns(&self, cx: &Context, columns: &[usize]) -> Result<Sparse<'static>> {
+        let [count, length] = self.lines;
+        let added = |line: usize| match self.lines_are_rows {
+            true => columns.len(),
+            false => columns.binary_search(&line).map_or(0, |_| length),
+        };
+        let place = |rank: usize| if self.lines_are_rows { columns[rank] } else { rank };
+        with_lines!(self, lines => {
+            let mut copy = Arrays::<i64, f64>::new(cx, (0..count).map(|line| lines.span(line).len() + added(line)))?;
+            let mut out = copy.positions.iter_mut().zip(&mut copy.values);
+            for line in 0..count {
+                let mut stored = lines.iter(line).peekable();
+                let mut zeros = (0..added(line)).map(|rank| (place(rank), 0.0)).peekable();
+                while let Some((position, value)) = stored
+                    .next_if(|entry| zeros.peek().is_none_or(|zero| entry.0 <= zero.0))
+                    .or_else(|| zeros.next())
+                {
+                    let slot = out.next().expect("there is room for both");
+                    (*slot.0, *slot.1) = (Index::of(position), value);
+                }
+                if line % LINES_PER_REPORT == 0 {
+                    cx.report(Event::Busy)?;
+                }
+            }
+            Ok(copy.without_repeats()?.into_matrix(length, self.lines_are_rows))
+        })
     }
 
     /// Replaces the values by a float64 copy, which holds `map(row, column, value)`.

@@ -100,6 +100,11 @@ impl Moments {
         self.weight.degrees_of_freedom()
     }
 
+    /// Each column's sum of squares about the origin, which the rounding of the scatter is relative to.
+    pub(crate) fn squares_about_origin(&self) -> Array1<f64> {
+        self.centre.offset.pow2() * self.weight() + self.scatter.diagonal()
+    }
+
     /// Runs `pass` about a provisional origin, and once more about the mean if that origin was a poor one.
     pub fn settled(
         origin: Array1<f64>,

@@ -77,17 +77,25 @@ pub fn squared_error(value: f64, delta: f64) -> f64 {
     delta * (2.0 * value.max(0.0).sqrt() + delta)
 }
 
-/// The relative error of a sum of squares of the survey.
+/// The relative error of a sum of squares whose terms have this eps.
+pub fn sum_error(epsilon: f64, facts: &Facts) -> f64 {
+    ENTRY_ROUNDINGS * epsilon + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON
+}
+
+/// The greatest relative error of a column's scatter in the survey. Its sums were taken about the origin.
 fn survey_error(survey: &Survey, facts: &Facts) -> f64 {
-    ENTRY_ROUNDINGS * survey.reading.precision.epsilon()
-        + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON
+    let magnified = Zip::from(&survey.moments.squares_about_origin())
+        .and(survey.moments.scatter.diagonal())
+        .fold(1.0, |most, summed, &scatter| if scatter > 0.0 { (summed / scatter).max(most) } else { most });
+    magnified * sum_error(survey.reading.precision.epsilon(), facts)
 }
 
 /// The error of the survey's sum of all eigenvalues. Over many columns, some of the rounding averages out.
 pub fn energy_error(survey: &Survey, facts: &Facts) -> f64 {
     let rounding =
         4.0 * survey.reading.precision.epsilon() + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON;
-    rounding * survey.energy() + survey.moments.noise.energy_error(facts.shape[0], survey.energy())
+    let summed = survey.energy().max(survey.moments.squares_about_origin().sum());
+    rounding * summed + survey.moments.noise.energy_error(facts.shape[0], survey.energy())
 }
 
 /// The rounding of a sum of Ritz values, from products that leave in a mean of this size.
@@ -145,6 +153,11 @@ pub fn eigensolver_error(largest: f64) -> f64 {
 /// The norm of the rounding of `Wᵀ G W` of this dimension, given the largest `‖w ∘ d‖²`. Each entry is two sums deep.
 pub fn projection_rounding(widest: f64, dimension: usize) -> f64 {
     2.0 * WIGNER * (dimension as f64).sqrt() * f64::EPSILON * widest
+}
+
+/// The norm of the rounding of `t tᵀ`, for `t = Wᵀ m`, given `‖t‖²` and the sum of `‖w ∘ m‖²` over the vectors.
+pub fn outer_product_rounding(squared_norm: f64, weighted_squares: f64) -> f64 {
+    squared_error(squared_norm, SUM_ROUNDINGS * f64::EPSILON * weighted_squares.sqrt())
 }
 
 /// Derived: how far an eigenvalue can lie above its Ritz value θ, given `ρ = ‖R H^-½‖` for the residuals R and a

@@ -68,8 +68,9 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         }
     }
     if may_be_displaced && rest > 0.0 {
-        // Twice as many as are missing, in case more null directions follow.
-        return Ok(Finished::Needs((found + 2 * (wanted - spectrum.rank())).min(n).min(p)));
+        // More null directions may follow. Allowing for as many again each time keeps the rounds few.
+        let nulls = found - spectrum.rank();
+        return Ok(Finished::Needs((wanted + 2 * nulls).min(n).min(p)));
     }
     // Beside real directions that are left out, the null ones count too: they are part of every residual.
     let leaves_real = rest > 0.0 || spectrum.rank() > wanted;

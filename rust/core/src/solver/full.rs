@@ -13,11 +13,11 @@ pub fn solve<B: Backend>(problem: &Problem<B>) -> Result<Solution> {
     let Problem { cx, plan, survey, .. } = problem;
     let r = problem.pass().factor(cx, &problem.reading.in_double(), None)?;
     let share = svd_error(plan.rows, plan.dimension);
-    let pairs = match plan.is_graded {
+    let (pairs, lost) = match plan.is_graded {
         true => {
             graded_eigenpairs(cx, r, survey.null.column_squares(), plan.rows, survey.null.arithmetic_share())?
         }
-        false => squared_svd(cx, r, false)?,
+        false => (squared_svd(cx, r, false)?, 0.0),
     };
     let relative_to = match plan.is_graded {
         true => weighted_squares(pairs.vectors.view(), survey.null.column_squares()) + &pairs.values,
@@ -25,6 +25,6 @@ pub fn solve<B: Backend>(problem: &Problem<B>) -> Result<Solution> {
     };
     let errors = Zip::from(&pairs.values)
         .and(&relative_to)
-        .map_collect(|&value, square| squared_error(value, share * square.sqrt()));
+        .map_collect(|&value, square| squared_error(value, share * square.sqrt()) + lost);
     Ok(Solution::leading(pairs, errors, problem.keep, Solver::Full))
 }

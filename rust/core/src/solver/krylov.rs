@@ -20,7 +20,7 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
     if let Some(centre) = reading.centre().filter(|_| is_implicit) {
         reading.centring = Centring::Implicit(centre.clone());
     }
-    let mean_size = if is_implicit { survey.mean_size() } else { 0.0 };
+    let mean_size = survey.mean_size(is_implicit);
     let slack = if is_quick && plan.relaxes_basis() { KRYLOV_SLACK } else { 0.0 };
     let epsilon = reading.precision.epsilon().max(slack);
 
@@ -49,6 +49,8 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         promise: Some(Promise { accuracy: plan.promise, null: &survey.null }),
     };
     Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(|Found { values, vectors, errors }| {
+        // The residuals do not show what the long sums of `Aᵀ (A Q)` add to every Ritz value alike.
+        let errors = errors + values.abs() * bounds::sum_error(reading.precision.epsilon(), &problem.facts);
         if plan.is_graded
             && plan.affords_square()
             && Zip::from(&values).and(&errors).any(|value, &error| error > plan.promise.max(plan.tol) * value)

@@ -5,7 +5,7 @@
 //!
 //! - arithmetic explains it: `s ≤ 10 √min(n, p) eps₆₄ ‖v ∘ d‖`, with `s₁` in place of the norm where a solver
 //!   cannot do better; or
-//! - it is a dependence among columns that holds to the rounding of the stored values: both `s ≤ 2 eps ‖v ∘ r‖`
+//! - it is a dependence among columns that holds to the rounding of the stored values: both `s ≤ 0.6 eps ‖v ∘ r‖`
 //!   and `s ≤ 0.01 ‖v ∘ d‖`. The second test keeps a column that is merely stored coarsely.
 //!
 //! In both cases the cancellation must show in the columns that carry most of v.
@@ -15,8 +15,9 @@ use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 use super::Spectrum;
 use super::bounds::{SVD_ROUNDINGS, weighted_squares};
 
-/// Storing a value errs by `eps / 2`, and the arithmetic that made it by a few times that.
-pub const STORED_ROUNDINGS: f64 = 2.0;
+/// Storing x errs by 0.14 to 0.29 `eps |x|` in the root mean square, by where x lies between two powers of two. This is
+/// three times the typical error, which allows for the arithmetic that made x. What is larger may be real, and is kept.
+pub const STORED_ROUNDINGS: f64 = 0.6;
 /// In a dependence, the columns cancel to this share of their norms.
 pub const CANCELLATION: f64 = 0.01;
 /// Columns are graded if those beyond the largest few hold less than this share of the largest one's squares.
@@ -28,7 +29,7 @@ pub const SPARE_COLUMNS: usize = 8;
 pub struct NullRule {
     /// `d²`.
     squares: Array1<f64>,
-    /// `(2 eps r)²`, and 0 for a constant column: rounding it makes no variance.
+    /// `(0.6 eps r)²`, and 0 for a constant column: rounding it makes no variance.
     stored: Array1<f64>,
     /// `(10 √min(n, p) eps₆₄)²`.
     arithmetic: f64,
@@ -121,7 +122,8 @@ impl NullRule {
             .and(&self.squares)
             .fold(0.0, |sum, weight, &square| sum + if square == 0.0 { *weight } else { 0.0 });
         on_constants > 0.5
-            || (self.explains(value, &weights, 1.0) && self.main_columns_cancel(value, &weights))
+            || (self.explains(value, &weights, |levels| weights.dot(levels))
+                && self.main_columns_cancel(value, &weights))
     }
 
     /// Whether the columns that carry an axis cancel in it. A small real column correlates by chance with the
@@ -138,8 +140,6 @@ impl NullRule {
 
     /// Whether all directions outside the axes can be null, given the sum of their eigenvalues.
     pub fn is_null_rest(&self, energy: f64, spectrum: &Spectrum, by_columns: bool) -> bool {
-        /// Many directions do not all reach the level of one: storing a value errs by a quarter of it.
-        const TYPICAL: f64 = 1.0 / 16.0;
         if energy
             <= self.arithmetic
                 * spectrum.singular.first().filter(|_| !by_columns).map_or(0.0, |largest| largest * largest)
@@ -147,8 +147,12 @@ impl NullRule {
             return true;
         }
         let columns = self.varying as f64;
-        energy <= columns * self.greatest_stored.max(self.arithmetic * self.greatest)
-            && self.explains(energy, &uncovered(spectrum.axes.view()), TYPICAL)
+        if energy > columns * self.greatest_stored.max(self.arithmetic * self.greatest) {
+            return false;
+        }
+        let mut weights = uncovered(spectrum.axes.view());
+        weights.zip_mut_with(&self.squares, |weight, &square| *weight *= f64::from(square > 0.0));
+        self.explains(energy, &weights, |levels| sum_at_lower_half(&weights, levels))
             && !(by_columns && self.leaves_a_column_out(spectrum))
     }
 
@@ -161,12 +165,27 @@ impl NullRule {
             .any(|&square, &explained| square - explained > self.chance * square)
     }
 
-    /// The two rules, for directions that put these squared weights on the columns.
-    fn explains(&self, energy: f64, weights: &Array1<f64>, share_of_stored: f64) -> bool {
-        let centred = weights.dot(&self.squares);
-        energy <= self.arithmetic * centred
-            || energy <= (share_of_stored * weights.dot(&self.stored)).min(CANCELLATION.powi(2) * centred)
+    /// The two rules, for directions that put these squared weights on the columns. `sum` takes a level of each
+    /// column to that of the directions, for the second rule.
+    fn explains(&self, energy: f64, weights: &Array1<f64>, sum: impl Fn(&Array1<f64>) -> f64) -> bool {
+        energy <= self.arithmetic * weights.dot(&self.squares)
+            || energy <= sum(&self.stored).min(CANCELLATION.powi(2) * sum(&self.squares))
     }
+}
+
+/// `Σ weights ∘ levels`, as if all the weight were at the mean level of its lower half. A few coarse columns then cannot
+/// excuse the variance of the others. The half is at least 1, so the sum of a single direction stays as it is.
+fn sum_at_lower_half(weights: &Array1<f64>, levels: &Array1<f64>) -> f64 {
+    let mut ascending = Vec::from_iter(levels.iter().zip(weights));
+    ascending.sort_by(|a, b| a.0.total_cmp(b.0));
+    let total = weights.sum();
+    let half = (total / 2.0).max(1.0);
+    let (mut left, mut sum) = (half, 0.0);
+    for (level, weight) in ascending {
+        let taken = weight.min(left);
+        (left, sum) = (left - taken, sum + taken * level);
+    }
+    sum * total / half
 }
 
 /// The diagonal of the projector `P = I - Vᵀ V` onto what orthonormal rows V leave out.

@@ -256,7 +256,7 @@ impl Plan {
     /// [`Survey::mean_size`] over a lower bound on the largest singular value.
     fn relative_mean(&self, survey: &Survey) -> f64 {
         let mean_value = survey.energy() / self.rows.min(self.dimension) as f64;
-        survey.mean_size()
+        survey.mean_size(true)
             / survey.null.column_squares().fold(mean_value, |most, &square| square.max(most)).sqrt()
     }
 

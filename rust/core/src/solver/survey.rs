@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, Axis, Zip};
 
-use super::null::{NullRule, STORED_ROUNDINGS};
+use super::null::NullRule;
 use super::problem::Data;
 use super::report::Log;
 use super::route::Arithmetic;
@@ -153,10 +153,12 @@ impl Survey {
         self.unit / self.moments.weight.one.sqrt()
     }
 
-    /// The size that the mean adds to the rounding of a product, if it is subtracted afterwards.
-    pub fn mean_size(&self) -> f64 {
+    /// What centring adds to `s₁` in the rounding of a product. Implicit centring subtracts the whole mean late.
+    /// Explicit centring still does so with the offset, which for sparse data is most of the mean.
+    pub fn mean_size(&self, is_implicit: bool) -> f64 {
         let rows_per_column = self.moments.weight() / self.null.column_squares().len() as f64;
-        let squares = if self.goal.centre { self.scaled_mean().pow2().sum() } else { 0.0 };
+        let late = if is_implicit { &self.scaled_mean() } else { &self.moments.centre.offset };
+        let squares = if self.goal.centre { late.dot(late) } else { 0.0 };
         (squares * rows_per_column.max(1.0)).sqrt()
     }
 
@@ -196,7 +198,9 @@ fn unit_variance_gain(moments: &Moments, scale: Option<&Array1<f64>>, epsilons: 
 
 /// The greatest standard deviation of a column that counts as constant.
 pub fn jitter(mean: f64, epsilon: f64) -> f64 {
-    STORED_ROUNDINGS * epsilon.min(Precision::Single.epsilon()) * mean.abs()
+    /// A computed constant, such as a row total, is off by a unit or two in the last place.
+    const LAST_PLACES: f64 = 2.0;
+    LAST_PLACES * epsilon.min(Precision::Single.epsilon()) * mean.abs()
 }
 
 /// The units in which residuals are measured, if any is above 1. That of a constant column is so large that its

@@ -15,8 +15,6 @@ use crate::base::{Context, Error, Precision, Result, require};
 use crate::linalg::Backend;
 use crate::pass::{Facts, Fill, Gaps, Order, Reading, RowWeights, Support, check_weights};
 
-/// A column is empty if its values have less than this share of the weight, which rounding can explain.
-const LEAST_OBSERVED: f64 = 1e-13;
 /// A variance below this share of the squared mean feels the rounding of that mean.
 const NEARLY_CONSTANT: f64 = 1e-10;
 
@@ -178,19 +176,20 @@ impl Weighting {
         let filled = |fill| Reading { gaps: Some(Arc::new(Gaps { marker, fill })), ..self.masking() };
         let moments = |reading: &Reading| log.pass(op).moments(cx, reading, Order::Diagonal);
         log.step("gaps");
-        let missing = moments(&filled(Fill::Indicator))?.centre.in_units(None);
-        if missing.iter().all(|&share| share == 0.0) {
+        let missing = moments(&filled(Fill::Indicator))?.centre;
+        if missing.in_units(None).iter().all(|&share| share == 0.0) {
             return Ok(None);
         }
-        let observed = 1.0 - &missing;
-        if let Some(empty) = observed.iter().position(|&share| share < LEAST_OBSERVED) {
+        // Where gaps have nearly all the weight, the origin is 1, and the offset holds every digit of the rest.
+        let observed = 1.0 - missing.origin - missing.offset;
+        if let Some(empty) = observed.iter().position(|&share| share <= 0.0) {
             return Err(Error::Invalid(format!(
                 "X holds nothing but gaps in column {}; drop it, or give it a feature_weight of 0",
                 whole_column(&op.facts(), empty)
             )));
         }
-        let mut means = Array1::zeros(missing.len());
-        // A second round gives a constant column its own value exactly.
+        let mut means = Array1::zeros(observed.len());
+        // A second round gives a constant column its own value exactly, and takes out what dividing by s magnified.
         for _ in 0..2 {
             let reading = filled(Fill::Values(means.clone()));
             let found = moments(&reading)?;
@@ -204,7 +203,7 @@ impl Weighting {
             // With zeros in its gaps, a column's variance is `s (observed variance + (1 - s) mean²)`.
             let varies = |&mean: &f64, squares: &f64, &share: &f64| {
                 let variance = squares / found.weight() / share - (1.0 - share) * mean * mean;
-                share == 1.0 || variance >= NEARLY_CONSTANT * mean * mean
+                share == 1.0 || variance * share * share >= NEARLY_CONSTANT * mean * mean
             };
             if Zip::from(&means).and(found.scatter.diagonal()).and(&observed).all(varies) {
                 break;

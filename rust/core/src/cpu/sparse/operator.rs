@@ -21,8 +21,8 @@ use crate::pass::{
     RowWeights, Scatter, Support, Transform,
 };
 
-/// A full column whose variance is below this share of its mean square is centred explicitly. A column
-/// with even one zero has a share of at least 1 / n, which float64 can afford.
+/// A column whose variance is below this share of its mean square is centred explicitly. Its zeros then have less
+/// than this share of the weight, so storing them costs little.
 const NEARLY_CONSTANT: f64 = 1e-3;
 /// Nominal seconds to read an entry, and to multiply by it twice for one vector.
 const ENTRY_COSTS: [f64; 2] = [0.4e-9, 0.1e-9];
@@ -32,7 +32,7 @@ const SMALL_GRAM: usize = 4096;
 const BAND_ROWS: usize = 1 << 17;
 
 /// A sparse matrix made ready for fitting. It is read in place, unless its indices are unsorted or repeated,
-/// most of its columns are empty, or a full column has a huge mean. Passes that need its other orientation make
+/// most of its columns are empty, or a column has a huge mean. Passes that need its other orientation make
 /// a copy in that, once.
 pub struct PreparedSparse<'a> {
     /// X, less the pivot.
@@ -43,7 +43,7 @@ pub struct PreparedSparse<'a> {
     reoriented: OnceLock<Sparse<'static>>,
     /// Or bands of its lines in that, if there are very many.
     bands: OnceLock<Vec<Sparse<'static>>>,
-    /// What was taken from each stored value of a column. Only full columns have one.
+    /// What was taken from each column. Only nearly constant ones have a pivot that is not 0.
     pivot: Option<Array1<f64>>,
     columns: Vec<Column>,
     /// About how many pairs of entries share a row of X, and how many share a column.
@@ -91,18 +91,21 @@ fn suits_float32(matrix: &Sparse, columns: &[Column]) -> bool {
     matrix.stored() == Element::F32 && columns.iter().all(in_range)
 }
 
-/// For each full column that is nearly constant, one of its values, and zero for the others.
+/// For each column that is nearly constant, one of its values, and zero for the others.
 fn pivot(matrix: &Sparse, columns: &[Column], weights: Option<&RowWeights>) -> Result<Option<Array1<f64>>> {
     let n = weights.map_or(matrix.dim()[0], RowWeights::positive_rows);
     let total = weights.map_or(n as f64, |weights| weights.weight().total);
     let row = weights.and_then(|weights| weights.quantile(0.5)).unwrap_or(n.saturating_sub(1));
     let mut pivot = None;
-    for (j, column) in columns.iter().enumerate().filter(|(_, column)| n > 0 && column.count == n as f64) {
+    for (j, column) in columns.iter().enumerate().filter(|(_, column)| column.count > 0.0) {
         let spread = column.squares - column.sum * column.sum / total;
-        // Squares that left the range of float64 prove nothing, and so count as constant.
-        let varies = spread.is_normal() && spread > NEARLY_CONSTANT * column.squares;
-        let value = matrix.entry(row, j);
-        if !varies && value.is_finite() && value != 0.0 {
+        // Squares that left the range of float64 prove nothing, and so a column that is mostly stored counts as constant.
+        let varies = match column.squares.is_normal() {
+            true => spread > NEARLY_CONSTANT * column.squares,
+            false => column.squares.is_nan() || 2.0 * column.count <= n as f64,
+        };
+        let value = if varies { 0.0 } else { matrix.entry(row, j) };
+        if value.is_finite() && value != 0.0 {
             let mut values = pivot.map_or_else(|| buffer(columns.len()), Ok)?;
             values[j] = value;
             pivot = Some(values);
@@ -144,7 +147,8 @@ impl<'a> PreparedSparse<'a> {
         let pivot = pivot(&matrix, &columns, weights)?;
         let unshifted = pivot.as_ref().map(|_| matrix.clone());
         if let Some(pivot) = &pivot {
-            matrix.subtract(cx, pivot.as_slice().expect("it is contiguous"))?;
+            let rows = weights.map_or(n, RowWeights::positive_rows) as f64;
+            matrix.subtract(cx, pivot.as_slice().expect("it is contiguous"), |j| columns[j].count == rows)?;
             columns = matrix.summarize(cx, None, weights)?;
         }
         let row_squares = match matrix.lines_are_rows {

@@ -115,10 +115,14 @@ impl Sparse<'_> {
         )
     }
 
-    /// The cell of a canonical matrix that has an entry there.
+    /// A cell of a canonical matrix.
     pub(super) fn entry(&self, row: usize, column: usize) -> f64 {
         let (line, position) = if self.lines_are_rows { (row, column) } else { (column, row) };
-        with_lines!(self, lines => lines.values[lines.seek(line, position)].widen())
+        with_lines!(self, lines => {
+            let at = lines.seek(line, position);
+            let is_stored = at < lines.span(line).end && lines.positions[at].at() == position;
+            if is_stored { lines.values[at].widen() } else { 0.0 }
+        })
     }
 
     /// The least and the greatest value in each column of a canonical matrix, or an error that names the first

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ndarray::{Array1, ArrayViewMut2, Axis};
+use ndarray::{Array1, ArrayView1, ArrayViewMut2, Axis};
 
 use super::products::{Product, Side, values_of};
 use super::times::Weights;
@@ -13,8 +13,8 @@ use crate::pass::{Affine, Centre, Centring, transform_in_either_float};
 
 /// Scores may be this many times smaller than the mean that is subtracted from them.
 const MAX_CANCELLATION: f64 = 1e4;
-/// The size of the scores is judged from this many.
-const SAMPLED_SCORES: usize = 1024;
+/// The size of the scores is judged from this many rows.
+const SAMPLED_ROWS: usize = 16;
 
 transform_in_either_float!(Sparse<'_>);
 
@@ -45,13 +45,16 @@ impl Sparse<'_> {
         self.multiply(cx, &a, map.reading.transposed, weights, out.view_mut())?;
         let Some(mean) = &a.columns.shift else { return Ok(()) };
         let largest = |most: f64, value: f64| value.abs().max(most);
-        let gain = map.gain.as_ref().map_or(1.0, |gain| gain.iter().copied().fold(0.0, largest));
-        let scores = out.iter().take(SAMPLED_SCORES).map(|score| score.widen()).fold(0.0, largest);
         let mean = mean.iter().enumerate().map(|(j, mean)| mean * a.columns.scale(j)).fold(0.0, largest);
-        if mean * gain <= MAX_CANCELLATION * scores {
+        let keeps_digits = |(i, scores): (usize, ArrayView1<T>)| {
+            let size = scores.iter().take(SAMPLED_ROWS).map(|score| score.widen()).fold(0.0, largest);
+            mean * map.gain.as_ref().map_or(1.0, |gain| gain[i].abs()) <= MAX_CANCELLATION * size
+        };
+        if out.columns().into_iter().enumerate().all(keeps_digits) {
             return Ok(());
         }
-        // The scores are tiny beside a mean that was subtracted from them. It comes off full columns first.
+        // Some scores are tiny beside a mean that was subtracted from them. It comes off the columns that are
+        // mostly stored first.
         let canonical = self.to_canonical(cx)?;
         ensure_room(values_of(&map.reading))?;
         let mut reading = map.reading.clone();
@@ -61,14 +64,17 @@ impl Sparse<'_> {
             unreachable!("there is a mean")
         };
         let mut pivot = buffer::<f64>(origin.len())?;
-        for ((pivot, point), column) in pivot.iter_mut().zip(origin).zip(canonical.summarize(cx, None, None)?)
-        {
-            if column.count == self.dim()[0] as f64 {
+        let (rows, columns) = (self.dim()[0] as f64, canonical.summarize(cx, None, None)?);
+        for ((pivot, point), column) in pivot.iter_mut().zip(origin).zip(&columns) {
+            if 2.0 * column.count > rows {
                 *pivot = std::mem::take(point);
             }
         }
+        if pivot.iter().all(|&point| point == 0.0) {
+            return Ok(());
+        }
         let mut matrix = canonical.borrowed();
-        matrix.subtract(cx, &pivot)?;
+        matrix.subtract(cx, &pivot, |j| columns[j].count == rows)?;
         matrix.multiply(cx, &Product::of(&reading)?, false, weights, out)
     }
 

@@ -3,9 +3,10 @@
 //! Such a matrix determines its small eigenvalues to high relative accuracy (Demmel and Veselić, 1992), but an
 //! eigensolver errs by `eps λ₁`. So it is solved in layers. The eigenpairs near the top are accepted, the other
 //! vectors W are decoupled from them, and `Wᵀ G W` is solved on its own scale. Each product rounds relative to
-//! `‖w ∘ d‖`, which is small once w is clear of the large columns. No pass over the data is needed.
+//! `‖w ∘ d‖`, which is small once w is clear of the large columns. No pass over the data is needed. A large mean
+//! that stays in the data is solved for in the same way: see [`Uncentred`](super::Uncentred).
 
-use ndarray::{Array1, Zip, s};
+use ndarray::{Array1, Array2, Zip, s};
 
 use super::{Covariance, leak};
 use crate::base::Result;
@@ -66,12 +67,16 @@ impl Covariance<'_> {
         let cx = problem.cx;
         let mut done = copy(pairs.vectors.slice(s![.., ..first]))?;
         let mut rest = copy(pairs.vectors.slice(s![.., first..]))?;
-        let mut image = matmul(cx, self.matrix.view(), rest.view())?;
+        let times = |vectors: &Array2<f64>| match &self.terms {
+            Some(terms) => terms.times(cx, vectors.view()),
+            None => matmul(cx, self.matrix.view(), vectors.view()),
+        };
+        let mut image = times(&rest)?;
         for _ in 0..NEWTON_STEPS {
             let shares = leak(cross_product(cx, done.view(), image.view())?, &pairs.values);
             let leaked = weighted_squares(shares.view(), &pairs.values).sum();
             [done, rest] = decouple(cx, [done, rest], &shares)?;
-            image = matmul(cx, self.matrix.view(), rest.view())?;
+            image = times(&rest)?;
             // A step leaves a tiny share of what it takes out, so it suffices once that is less than what stays.
             if leaked <= Zip::from(&rest).and(&image).fold(0.0, |trace, w, y| trace + w * y).abs() {
                 break;
@@ -88,6 +93,7 @@ impl Covariance<'_> {
         pairs.vectors.slice_mut(s![.., first..]).assign(&matmul(cx, rest.view(), inner.vectors.view())?);
         let widest = weighted_squares(rest.view(), &self.error.squares)
             .fold(0.0, |widest, &square| square.max(widest));
-        Ok(projection_rounding(widest, rest.ncols()))
+        let of_mean = self.terms.as_ref().map_or(0.0, |terms| terms.mean_rounding(rest.view()));
+        Ok(projection_rounding(widest, rest.ncols()) + of_mean)
     }
 }

@@ -5,9 +5,11 @@ mod correct;
 mod graded;
 mod measure;
 mod refine;
+mod uncentred;
 
 use ndarray::{Array1, Array2, CowArray, Ix2, s};
 
+use self::uncentred::Uncentred;
 use super::Solver;
 use super::bounds::{GramError, KRYLOV_FLOOR};
 use super::lanczos::{Budget, Found, Lanczos, Target};
@@ -15,12 +17,14 @@ use super::plan::GRAM_BLOCK;
 use super::problem::{Outcome, Problem, Solution};
 use super::route::{Arithmetic, Doubt, Verdict};
 use crate::base::{Precision, Result};
-use crate::linalg::{Backend, Eigen, Keep, copy};
+use crate::linalg::{Backend, Eigen, Keep};
 use crate::pass::{Dither, Gram, Moments, Order, Reading, Scatter};
 
 /// The Gram matrix, and what is known of its eigenpairs.
 pub struct Covariance<'a> {
     matrix: CowArray<'a, f64, Ix2>,
+    /// The two terms of the matrix, if it is that of tall data that is not centred.
+    terms: Option<Uncentred<'a>>,
     arithmetic: Arithmetic,
     error: GramError,
     /// The pairs that a step has left in doubt, for the next one.
@@ -42,35 +46,37 @@ impl<'a> Covariance<'a> {
             quantized,
             ..problem.reading.clone()
         };
-        let rounding_squares =
-            |moments: &Moments| moments.centre.offset.pow2() * moments.weight() + moments.scatter.diagonal();
-        let (mut matrix, squares, noise) = match &survey.moments.scatter {
+        // The mean comes from the pass that made the scatter, which may be more precise than the survey.
+        let mean_of = |moments: &Moments| {
+            (!survey.goal.centre)
+                .then(|| moments.centre.scaled(survey.reading.scale.as_ref()) * moments.weight().sqrt())
+        };
+        let (matrix, mean, squares, noise) = match &survey.moments.scatter {
             _ if plan.transposed => {
                 let Gram { matrix, noise } = problem.pass().gram(cx, &reading())?;
                 let squares = matrix.diag().to_owned();
-                (CowArray::from(matrix), squares, noise)
+                (CowArray::from(matrix), None, squares, noise)
             }
             Scatter::Full(scatter) if survey.arithmetic == Some(arithmetic) => {
-                let matrix =
-                    if survey.goal.centre { scatter.view().into() } else { copy(scatter.view())?.into() };
-                (matrix, rounding_squares(&survey.moments), survey.moments.noise)
+                let moments = &survey.moments;
+                (scatter.view().into(), mean_of(moments), moments.squares_about_origin(), moments.noise)
             }
             _ => {
                 let moments = problem.pass().moments(cx, &reading(), Order::Full)?;
-                let squares = rounding_squares(&moments);
+                let (mean, squares) = (mean_of(&moments), moments.squares_about_origin());
                 let Scatter::Full(scatter) = moments.scatter else { unreachable!("it was asked for") };
-                (scatter.into(), squares, moments.noise)
+                (scatter.into(), mean, squares, moments.noise)
             }
         };
-        if !plan.transposed && !survey.goal.centre {
-            // XᵀX = scatter + n μ μᵀ.
-            let mean = survey.scaled_mean();
-            for (mut row, entry) in matrix.rows_mut().into_iter().zip(&mean) {
-                row.scaled_add(survey.moments.weight() * entry, &mean);
+        let (matrix, terms) = match mean {
+            Some(mean) => {
+                let terms = Uncentred { scatter: matrix, mean };
+                (terms.sum()?.into(), Some(terms))
             }
-        }
+            None => (matrix, None),
+        };
         let error = GramError::new(matrix.view(), squares, precision, noise, plan.rows, &problem.facts);
-        Ok(Self { matrix, arithmetic, error, doubtful: None, to_measure: None })
+        Ok(Self { matrix, terms, arithmetic, error, doubtful: None, to_measure: None })
     }
 
     /// The wanted eigenpairs, if the bound vouches for all of them.

@@ -3,9 +3,11 @@
 
 use ndarray::{Array1, Axis, concatenate, s};
 
-use super::{Covariance, leak};
+use super::{Covariance, Uncentred, leak};
 use crate::base::Result;
-use crate::linalg::{Backend, Eigen, copy, cross_product, decouple, side_by_side};
+use crate::linalg::{
+    Backend, Cpu, Eigen, Random, copy, cross_product, decouple, orthonormalize, side_by_side,
+};
 use crate::solver::Solver;
 use crate::solver::bounds::{squared_error, svd_error, weighted_squares};
 use crate::solver::problem::{Problem, Solution};
@@ -33,7 +35,13 @@ impl Covariance<'_> {
                 true => cross_product(cx, problem.normal(reading, good.view())?.view(), doubtful.view())?,
                 false => cross_product(cx, good.view(), problem.normal(reading, doubtful.view())?.view())?,
             };
-            [good, doubtful] = decouple(cx, [good, doubtful], &leak(coupling, &values))?;
+            let shares = leak(coupling, &values);
+            [good, doubtful] = decouple(cx, [good, doubtful], &shares)?;
+            // The step leaves `VᵀV = I + L Lᵀ` and `WᵀW = I + LᵀL`.
+            if shares.pow2().sum() > f64::EPSILON {
+                let unit = |block| orthonormalize(cx, &Cpu, &[], block, plan.dimension, &mut Random::new(0));
+                (good, doubtful) = (unit(good)?.0, unit(doubtful)?.0);
+            }
         }
         let small = problem.rayleigh_ritz(reading, problem.backend.upload(cx, doubtful.view())?, false)?;
 
@@ -42,7 +50,10 @@ impl Covariance<'_> {
             let left = if leaks { ((value + coupling_bound) / last_sound).min(1.0) } else { 1.0 };
             left * left * coupling_bound * (coupling_bound / (last_sound - value).abs()).min(1.0)
         };
-        let widest = weighted_squares(doubtful.view(), &self.error.squares)
+        // These passes multiply the data with its mean in it, unless it is centred.
+        let mean_squares = self.terms.iter().map(Uncentred::mean_squares);
+        let squares = mean_squares.fold(self.error.squares.clone(), |squares, more| squares + more);
+        let widest = weighted_squares(doubtful.view(), &squares)
             .fold(small.values[0], |widest, &square| square.max(widest));
         let delta = svd_error(plan.rows, plan.dimension) * widest.sqrt();
         // No sound eigenvalue errs by more than the promise, whichever bound vouched for it.
