@@ -45,6 +45,8 @@ pub struct Facts<'a> {
     pub truncation: f64,
     /// The most terms that a pass adds one by one in float64; 0 if it sums in blocks.
     pub longest_sum: usize,
+    /// Whether passes subtract a centre's offset after their products, under any [`Centring`](crate::Centring).
+    pub subtracts_offset_late: bool,
     /// Where X lies in the user's matrix, if the operator leaves out columns that are all zero.
     pub support: Option<Support<'a>>,
 }
@@ -69,6 +71,7 @@ impl Facts<'_> {
             least_precision: element.precision(),
             truncation: 0.0,
             longest_sum: 0,
+            subtracts_offset_late: false,
             support: None,
         }
     }

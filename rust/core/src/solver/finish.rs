@@ -100,7 +100,7 @@ fn spans_scores<B: Backend>(problem: &Problem<B>, values: &Array1<f64>, errors: 
 
 /// Finds tiny eigenvalues again, by Rayleigh-Ritz on all the vectors. What rounding leaves of a large direction in
 /// a null one would otherwise pose as a component.
-fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solution> {
+fn confirm<B: Backend>(problem: &Problem<B>, mut solution: Solution) -> Result<Solution> {
     let Problem { survey, plan, .. } = problem;
     let largest = solution.values.first().map_or(0.0, |value| value.sqrt());
     let is_null = |singular: f64, vector: ArrayView1<f64>| match plan.transposed {
@@ -116,9 +116,13 @@ fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solut
         return Ok(solution);
     }
     problem.log.step("confirmation");
-    let basis = problem.backend.upload(problem.cx, solution.vectors.view())?;
+    // A solver gives exactly 0 to a direction that it has set aside, whose rounding must not mix with the others.
+    let open = solution.values.iter().rposition(|&value| value != 0.0).map_or(0, |last| last + 1);
+    let basis = problem.backend.upload(problem.cx, solution.vectors.slice(s![.., ..open]))?;
     let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, basis, true)?;
-    Ok(Solution { values, vectors, ..solution })
+    solution.values.slice_mut(s![..open]).assign(&values);
+    solution.vectors.slice_mut(s![.., ..open]).assign(&vectors);
+    Ok(solution)
 }
 
 /// The sum of squares that the axes leave, from the residuals themselves. `missed` is how much of it may be due

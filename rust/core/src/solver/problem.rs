@@ -66,12 +66,9 @@ impl<'a, B: Backend> Problem<'a, B> {
     }
 
     /// Takes the means again if a float32 pass made them. Their rounding is a direction of its own, as large as that
-    /// of the stored values, which float64 products would resolve. The means of wide data are always float64.
+    /// of the stored values, which float64 products would resolve. The survey of transposed data is always float64.
     pub fn centre_in_float64(&mut self) -> Result<()> {
-        if self.reading.precision == Precision::Single
-            && self.survey.goal.centre
-            && self.facts.shape[0] >= self.facts.shape[1]
-        {
+        if self.reading.precision == Precision::Single && self.survey.goal.centre && !self.plan.transposed {
             self.log.step("survey");
             self.reading.precision = Precision::Double;
             let moments = self.pass().moments(self.cx, &self.reading, pass::Order::Diagonal)?;

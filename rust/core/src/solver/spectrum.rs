@@ -6,11 +6,13 @@ use super::Survey;
 use super::problem::Data;
 use crate::base::{Context, Result, zeros};
 use crate::kernel::simd::Real;
-use crate::linalg::{Backend, NearlyOrthonormal, copy, select_columns};
+use crate::linalg::{Backend, Cpu, NearlyOrthonormal, Random, copy, orthonormalize, select_columns};
 use crate::pass::Reading;
 
 /// Columns of the axes that are transposed at a time, so that their lines stay in cache.
 const STRIP: usize = 256;
+/// Axes that are this near to orthonormal stay as they are.
+const ORTHONORMAL: f64 = 1e-12;
 
 pub struct Spectrum {
     pub singular: Array1<f64>,
@@ -41,19 +43,21 @@ impl Spectrum {
         let squares = survey.null.column_squares();
         let constant = Vec::from_iter((0..squares.len()).filter(|&j| squares[j] == 0.0));
         let threads = cx.threads_for(30.0 * axes.len() as f64);
-        let signs = cx.map(threads, singular.iter_mut().zip(axes.rows_mut()), |(value, mut axis)| {
+        let changes = cx.map(threads, singular.iter_mut().zip(axes.rows_mut()), |(value, mut axis)| {
+            let mut cleared = 0.0;
             if survey.null.is_null(*value, axis.view(), largest) {
                 *value = 0.0;
             } else {
                 // New rows may vary in such a column by any amount.
-                constant.iter().for_each(|&j| axis[j] = 0.0);
+                cleared = constant.iter().map(|&j| std::mem::take(&mut axis[j]).powi(2)).sum();
             }
             let sign = sign(axis.view(), survey.precision.promise());
             if sign < 0.0 {
                 axis.mapv_inplace(|x| -x);
             }
-            Ok(sign)
+            Ok((sign, cleared))
         })?;
+        let (signs, cleared): (Vec<f64>, Vec<f64>) = changes.into_iter().unzip();
         let null_energy = (found - &singular).pow2().sum();
         let mut order = Vec::from_iter(0..singular.len());
         order.sort_by(|&i, &j| singular[j].total_cmp(&singular[i]));
@@ -67,6 +71,11 @@ impl Spectrum {
             let mut sorted = zeros(axes.nrows(), axes.ncols())?;
             sorted.rows_mut().into_iter().zip(&order).for_each(|(mut row, &i)| row.assign(&axes.row(i)));
             (singular, axes) = (singular.select(Axis(0), &order), sorted);
+        }
+        // The axis of a tiny singular value may have had real weight on the constant columns.
+        if cleared.iter().any(|&weight| weight > survey.precision.epsilon().max(ORTHONORMAL)) {
+            let len = axes.ncols();
+            axes = copy(orthonormalize(cx, &Cpu, &[], copy(axes.t())?, len, &mut Random::new(0))?.0.t())?;
         }
         Ok(Self { singular, axes, order, null_energy, scores: None })
     }

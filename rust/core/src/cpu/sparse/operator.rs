@@ -287,6 +287,7 @@ impl Operator for PreparedSparse<'_> {
             precision: Precision::Double,
             least_precision: self.least_precision,
             longest_sum: self.matrix.entries().min(n.max(p)),
+            subtracts_offset_late: true,
             support: self.support.as_ref().map(|(columns, width)| Support { columns, width: *width }),
             ..Facts::dense([n, p], self.element)
         }

@@ -13,7 +13,7 @@ use crate::pass::{Affine, Centre, Centring, transform_in_either_float};
 
 /// Scores may be this many times smaller than the mean that is subtracted from them.
 const MAX_CANCELLATION: f64 = 1e4;
-/// The size of the scores is judged from this many rows.
+/// The size of the scores is that of most of this many rows.
 const SAMPLED_ROWS: usize = 16;
 
 transform_in_either_float!(Sparse<'_>);
@@ -47,8 +47,9 @@ impl Sparse<'_> {
         let largest = |most: f64, value: f64| value.abs().max(most);
         let mean = mean.iter().enumerate().map(|(j, mean)| mean * a.columns.scale(j)).fold(0.0, largest);
         let keeps_digits = |(i, scores): (usize, ArrayView1<T>)| {
-            let size = scores.iter().take(SAMPLED_ROWS).map(|score| score.widen()).fold(0.0, largest);
-            mean * map.gain.as_ref().map_or(1.0, |gain| gain[i].abs()) <= MAX_CANCELLATION * size
+            let least = mean * map.gain.as_ref().map_or(1.0, |gain| gain[i].abs()) / MAX_CANCELLATION;
+            let large = scores.iter().take(SAMPLED_ROWS).filter(|score| score.widen().abs() >= least);
+            2 * large.count() >= scores.len().min(SAMPLED_ROWS)
         };
         if out.columns().into_iter().enumerate().all(keeps_digits) {
             return Ok(());

@@ -54,7 +54,7 @@ impl<'a> Covariance<'a> {
         let (matrix, mean, squares, noise) = match &survey.moments.scatter {
             _ if plan.transposed => {
                 let Gram { matrix, noise } = problem.pass().gram(cx, &reading())?;
-                let squares = matrix.diag().to_owned();
+                let squares = late_squares(problem) + matrix.diag();
                 (CowArray::from(matrix), None, squares, noise)
             }
             Scatter::Full(scatter) if survey.arithmetic == Some(arithmetic) => {
@@ -177,6 +177,16 @@ impl<'a> Covariance<'a> {
         let all =
             problem.backend.eigh(problem.cx, self.matrix.view(), Keep::Count(problem.plan.dimension))?;
         Ok((all, Doubt { has_all_vectors: true, ..doubt }))
+    }
+}
+
+/// What each row of X adds to its sum of squares, and so to the rounding, if the mean is subtracted afterwards.
+fn late_squares<B: Backend>(Problem { reading, facts, plan, .. }: &Problem<B>) -> Array1<f64> {
+    let late = reading.centre().filter(|_| facts.subtracts_offset_late);
+    let squares = late.map_or(0.0, |centre| centre.offset.dot(&centre.offset));
+    match &reading.weights {
+        Some(weights) => weights.roots().iter().map(|root| root * root * squares).collect(),
+        None => Array1::from_elem(plan.dimension, squares),
     }
 }
 
