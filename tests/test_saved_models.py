@@ -1,11 +1,14 @@
 """`save` and `sp.load`: what comes back, what is refused, and the files of every release."""
 
+import errno
 import json
 import os
 import pickle
 import random
 import struct
 import sys
+import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +19,7 @@ import safetensors.numpy
 from numpy.testing import assert_array_equal, assert_equal
 from pickles.make import COLUMNS, ROWS_SEEN, rows
 from reference import assert_close, decaying
+from subprocesses import linux_only, run_python
 
 import seraplot as sp
 
@@ -23,6 +27,11 @@ X = decaying(60, 5)
 FRAME = pd.DataFrame(X, columns=["a", "é", '"<b>"', "d.e", "1"])
 FIXTURES = sorted(Path(__file__).parent.glob("saved/format*/*.safetensors"))
 KINDS = [sp.PCA, sp.IncrementalPCA, sp.TruncatedSVD]
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions and links")
+as_root = pytest.mark.skipif(
+    sys.platform == "win32" or os.geteuid() != 0, reason="gives files to other users"
+)
 
 
 @pytest.fixture
@@ -36,13 +45,23 @@ def reloaded(model, path):
 
 
 def parts(path):
-    """The document and the tensors, by the format's own Python reader."""
+    """The document and the model's tensors, by the format's own Python reader."""
     with safetensors.safe_open(path, "np") as file:
-        return json.loads(file.metadata()["seraplot"]), safetensors.numpy.load_file(path)
+        document, tensors = json.loads(file.metadata()["seraplot"]), safetensors.numpy.load_file(path)
+    del tensors["checksum"]
+    return document, tensors
 
 
 def write(path, document, tensors):
-    path.write_bytes(safetensors.numpy.save(tensors, {"seraplot": json.dumps(document)}))
+    """A file with the checksum that the manual specifies."""
+    text = json.dumps(document)
+    crc = zlib.crc32(text.encode())
+    for name, array in sorted(tensors.items()):
+        entry = [name, f"{array.dtype.kind.upper()}{8 * array.itemsize}", array.shape]
+        crc = zlib.crc32(json.dumps(entry, separators=(",", ":")).encode() + array.tobytes(), crc)
+    path.write_bytes(
+        safetensors.numpy.save(tensors | {"checksum": np.array(crc, np.int64)}, {"seraplot": text})
+    )
 
 
 def comparable(model):
@@ -100,7 +119,7 @@ def test_what_cannot_be_saved_leaves_the_earlier_file(path):
     assert os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="POSIX permissions and links")
+@posix_only
 def test_saving_is_like_an_ordinary_write(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     sp.PCA(1).fit(X).save(path.name)
@@ -112,9 +131,115 @@ def test_saving_is_like_an_ordinary_write(path, monkeypatch):
     assert (sp.load(path).n_components_, path.stat().st_mode & 0o777) == (2, 0o640)
     with pytest.raises(ValueError, match="not a regular file"):
         sp.PCA().fit(X).save(path.parent)
-    for call in (sp.load, sp.PCA().fit(X).save):
-        with pytest.raises(FileNotFoundError, match="nowhere"):
-            call("nowhere/model")
+
+
+@posix_only
+def test_saving_follows_a_chain_of_links_to_a_new_file(tmp_path):
+    (tmp_path / "models").mkdir()
+    links = {tmp_path / "current": "models/latest", tmp_path / "models/latest": "second"}
+    for link, target in links.items():
+        link.symlink_to(target)
+    for k in (1, 2):
+        sp.PCA(k).fit(X).save(tmp_path / "current")
+        assert sp.load(tmp_path / "models/second").n_components_ == k
+    assert {link: os.readlink(link) for link in links} == links
+    assert sorted(os.listdir(tmp_path / "models")) == ["latest", "second"]
+
+
+def access(path):
+    status = path.stat()
+    return status.st_uid, status.st_gid, status.st_mode & 0o7777
+
+
+@as_root
+def test_saving_keeps_the_owner_and_the_group(path):
+    path.touch(0o640)
+    os.chown(path, 1001, 1002)
+    sp.PCA().fit(X).save(path)
+    assert access(path) == (1001, 1002, 0o640)
+
+
+@as_root
+@pytest.mark.parametrize(("groups", "expected"), [([1002], (1003, 1002, 0o664)), ([], (1003, 1004, 0o644))])
+def test_another_user_gives_no_group_new_rights(groups, expected):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        (path := Path(folder, "model")).touch()
+        os.chown(path, 1001, 1002)
+        path.chmod(0o664)
+        run_python(f"""
+            model = sp.PCA().fit(np.eye(3))
+            model.save({str(path)!r})  # imports all that it needs, which the user may not be able to read
+            os.setgroups({groups}); os.setgid(1004); os.setuid(1003)
+            report(model.save({str(path)!r}))
+        """)
+        assert access(path) == expected
+
+
+@pytest.mark.parametrize("call", [sp.load, sp.PCA().fit(X).save], ids=["load", "save"])
+def test_errors_of_the_system_are_pythons_own(call, tmp_path):
+    absent = tmp_path / "nowhere" / "model"
+    with pytest.raises(FileNotFoundError, match="nowhere") as caught:
+        call(absent)
+    assert (caught.value.errno, caught.value.filename) == (errno.ENOENT, str(absent))
+
+
+@posix_only
+@pytest.mark.parametrize("call", [sp.load, sp.PCA().fit(X).save], ids=["load", "save"])
+def test_a_loop_of_links(call, path):
+    path.symlink_to(path)
+    with pytest.raises(OSError, match=path.name) as caught:
+        call(path)
+    assert (caught.value.errno, caught.value.strerror) == (errno.ELOOP, os.strerror(errno.ELOOP))
+
+
+@linux_only
+def test_a_write_that_fails_leaves_the_earlier_file(path):
+    path.write_bytes(b"earlier")
+    found = run_python(f"""
+        import resource
+        sys.dont_write_bytecode = True
+        model = sp.PCA().fit(np.eye(3))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        try:
+            model.save({str(path)!r})
+        except OSError as error:
+            report([error.errno, error.filename])
+    """)
+    assert found == [errno.EFBIG, str(path)]
+    assert path.read_bytes() == b"earlier"
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("model", [sp.PCA(1, scale=True), sp.IncrementalPCA(1, halflife=9)], ids=repr)
+def test_every_flipped_bit_is_noticed(model, path):
+    model.set_output(transform="pandas").fit(FRAME.iloc[:, :2]).save(path)
+    with path.open("r+b", buffering=0) as file:
+        for at, byte in enumerate(file.read()):
+            for flipped in [byte ^ 1 << bit for bit in range(8)]:
+                file.seek(at)
+                file.write(bytes([flipped]))
+                with pytest.raises(ValueError, match="cannot load"):
+                    sp.load(path)
+            file.seek(at)
+            file.write(bytes([byte]))
+    assert_array_equal(sp.load(path).components_, model.components_)
+
+
+def test_the_checksum_is_that_of_the_manual_and_cannot_be_turned_off(path):
+    model = sp.PCA().fit(FRAME)
+    model.save(path)
+    whole, (document, tensors) = path.read_bytes(), parts(path)
+    write(path, document, tensors)
+    assert_array_equal(sp.load(path).components_, model.components_)
+    cases = {
+        "do not match its checksum": whole.replace(rb"format_version\":2", rb"format_version\":1"),
+        "has no checksum": safetensors.numpy.save(tensors, {"seraplot": json.dumps(document)}),
+    }
+    for words, content in cases.items():
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=words):
+            sp.load(path)
 
 
 def test_truncated_and_foreign_files(path):
@@ -144,7 +269,7 @@ def test_a_huge_claim_is_refused_before_it_is_allocated(path):
 @pytest.mark.parametrize(
     ("entries", "words"),
     [
-        ({"format_version": 2}, "format 2 by a newer seraplot"),
+        ({"format_version": 3}, "format 3 by a newer seraplot"),
         ({"estimator": "os.system"}, "estimator"),
         ({"estimator": "PCA", "parameters": {"whiten": False}}, "state of an IncrementalPCA"),
         ({"parameters": {"whiten": False, "later": 1}}, "no parameter 'later'"),
@@ -156,6 +281,7 @@ def test_a_huge_claim_is_refused_before_it_is_allocated(path):
         ({"scale_": np.zeros(5)}, "scale_ holds 0"),
         ({"components_": np.full((2, 5), np.nan)}, "finite"),
         ({"components_": np.ones((2, 5), np.float16)}, "type F16"),
+        ({"state.gram": np.full((5, 5), np.nan)}, "damaged"),
         ({"state.waiting": np.full((60, 5), np.nan)}, "damaged"),
     ],
 )
@@ -233,4 +359,6 @@ def test_the_files_of_every_release_open(file):
     frame = pd.DataFrame(data, columns=COLUMNS) if hasattr(model, "feature_names_in_") else data
     assert_close(model.transform(frame[:20]), np.loadtxt(file.with_suffix(".txt")), 1e-9)
     if isinstance(model, sp.IncrementalPCA):
-        assert_close(model.partial_fit(data[ROWS_SEEN:]).transform(data), sp.PCA(3).fit_transform(data), 1e-9)
+        weights = 0.5 ** (np.arange(len(data))[::-1] / (model.halflife or np.inf))
+        expected = sp.PCA(3).fit_transform(data, sample_weight=weights)
+        assert_close(model.partial_fit(data[ROWS_SEEN:]).transform(data), expected, 1e-9)

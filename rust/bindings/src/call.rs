@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use seraplot::{Context, Error, Event, InstructionSet, Observer};
@@ -103,7 +103,14 @@ pub fn exception(error: Error) -> PyErr {
         }),
         Error::OutOfMemory(_) | Error::OutOfDeviceMemory(_) => PyMemoryError::new_err(error.to_string()),
         Error::Runtime(_) | Error::Cancelled => PyRuntimeError::new_err(error.to_string()),
-        Error::Io(error) => error.into(),
+        Error::Io { ref path, ref source } => match source.raw_os_error() {
+            Some(code) => {
+                let reason = source.to_string().replace(&format!(" (os error {code})"), "");
+                // Python picks the subclass. On Windows it derives `errno` from the last argument.
+                PyOSError::new_err((code, reason, path.clone().into_os_string(), code))
+            }
+            None => PyOSError::new_err(error.to_string()),
+        },
         Error::Foreign(inner) => {
             inner.downcast().map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |ours| *ours)
         }

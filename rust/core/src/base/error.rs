@@ -1,5 +1,8 @@
 //! Everything that can go wrong, in words that name the cause.
 
+use std::io;
+use std::path::PathBuf;
+
 /// The crate's result type.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,14 +38,26 @@ pub enum Error {
     #[error("{0}")]
     Runtime(String),
     /// A file cannot be read or written.
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
+    #[error("{}: {source}", path.display())]
+    Io {
+        /// The file, as the caller named it.
+        path: PathBuf,
+        /// The system's error, with its code.
+        source: io::Error,
+    },
     /// Another thread of the same call failed, or the caller asked to stop.
     #[error("cancelled")]
     Cancelled,
     /// An error from an [`Operator`](crate::Operator) or [`Observer`](crate::Observer) outside this crate.
     #[error(transparent)]
     Foreign(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// The function that was given the path adds it.
+impl From<io::Error> for Error {
+    fn from(source: io::Error) -> Self {
+        Self::Io { path: PathBuf::new(), source }
+    }
 }
 
 impl Error {

@@ -1,7 +1,7 @@
 //! The safetensors file itself: the length of its header, the header, and the bytes of the tensors.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -72,23 +72,15 @@ impl Reader {
     }
 }
 
-/// The safetensors crate replaces a file atomically, but leaves it readable by its owner alone and perhaps not yet
-/// on the disk. So it writes a draft, which is flushed and given the permissions of an ordinary write first.
-pub fn write(path: &Path, document: String, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
-    // A link stays a link.
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let earlier = fs::metadata(&target).ok();
-    require!(earlier.as_ref().is_none_or(fs::Metadata::is_file), "{} is not a regular file", path.display());
-    let folder = target.parent().unwrap_or(&target);
-    let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_temp_path();
-    let permissions = earlier.map_or_else(|| fs::metadata(&draft), Ok)?.permissions();
-
+/// The safetensors crate leaves the file readable by its owner alone, and perhaps not yet on the disk.
+pub fn write<'a>(
+    path: &Path,
+    document: String,
+    tensors: impl Iterator<Item = (&'a str, &'a Tensor)>,
+) -> Result<()> {
     let metadata = HashMap::from([(DOCUMENT_KEY.to_owned(), document)]);
-    safetensors::serialize_to_file(tensors, Some(metadata), &draft).map_err(|error| match error {
-        SafeTensorError::IoError(error) => Error::Io(error),
+    safetensors::serialize_to_file(tensors, Some(metadata), path).map_err(|error| match error {
+        SafeTensorError::IoError(error) => error.into(),
         other => Error::Invalid(format!("the model does not fit in a safetensors file: {other}")),
-    })?;
-    File::options().write(true).open(&draft)?.sync_all()?;
-    fs::set_permissions(&draft, permissions)?;
-    Ok(draft.persist(&target).map_err(|failure| failure.error)?)
+    })
 }

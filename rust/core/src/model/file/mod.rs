@@ -3,8 +3,10 @@
 //!
 //! Entries that are not named here or in `layout.rs` are carried as they are.
 
+mod checksum;
 mod container;
 mod layout;
+mod replace;
 mod tensor;
 
 use std::collections::BTreeMap;
@@ -15,11 +17,12 @@ use serde_json::Value;
 pub use tensor::Tensor;
 
 use self::container::Reader;
+use self::replace::replace;
 use super::{ExactMean, Model};
 use crate::base::{Error, Result, require};
 
 /// Raised whenever a reader of the last version would get a wrong result from a new file.
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
 
 /// The contents of a model's file, which have been checked.
 ///
@@ -43,13 +46,13 @@ pub struct ModelFile {
 impl ModelFile {
     /// Checks a JSON document and its tensors, and adds the format version.
     pub fn new(document: &str, tensors: BTreeMap<String, Tensor>) -> Result<Self> {
-        let mut document = parse(document)?;
-        document["format_version"] = FORMAT_VERSION.into();
+        let document = parse(document)?;
+        require!(!tensors.contains_key(checksum::NAME), "the name {} is the file's own", checksum::NAME);
         layout::check(&document, &tensors.iter().map(|(name, x)| (name.clone(), x.shape())).collect())?;
-        Self { document, tensors }.with_checked_values()
+        Self::with_checked_values(document, tensors)
     }
 
-    /// Reads a file. Its header is checked before any tensor is read or allocated.
+    /// Reads a file. Its header is checked before any tensor is read or allocated, and then its checksum.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::read(path).map_err(|error| match error {
@@ -63,7 +66,11 @@ impl ModelFile {
     /// Writes the file. After a failure or a crash, `path` holds either its earlier contents or all of these.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        container::write(path, self.document(), &self.tensors).map_err(|error| naming(path, error))
+        let document = self.document();
+        let checksum = checksum::of(&document, &self.tensors);
+        let tensors =
+            self.tensors.iter().map(|(name, x)| (name.as_str(), x)).chain([(checksum::NAME, &checksum)]);
+        replace(path, |draft| container::write(draft, document, tensors)).map_err(|error| naming(path, error))
     }
 
     /// The model, to be applied with [`Transform`](crate::Transform).
@@ -103,7 +110,8 @@ impl ModelFile {
 
     fn read(path: &Path) -> Result<Self> {
         let reader = Reader::open(path)?;
-        let document = parse(reader.document()?)?;
+        let text = reader.document()?.to_owned();
+        let document = parse(&text)?;
         let version = document["format_version"].as_u64().unwrap_or(0);
         require!(version > 0, "it has no format version");
         require!(
@@ -111,20 +119,30 @@ impl ModelFile {
             "it was saved in format {version} by a newer seraplot; this one reads up to {FORMAT_VERSION}"
         );
         layout::check(&document, &reader.shapes())?;
-        Self { document, tensors: reader.tensors()? }.with_checked_values()
+        let mut tensors = reader.tensors()?;
+        // Whatever the version says, which may be damaged too, a checksum that is there counts.
+        match tensors.remove(checksum::NAME) {
+            Some(stored) => checksum::verify(&stored, &text, &tensors)?,
+            None => {
+                require!(version == 1, "it is damaged: it has no checksum");
+            }
+        }
+        Self::with_checked_values(document, tensors)
     }
 
-    fn with_checked_values(self) -> Result<Self> {
+    fn with_checked_values(mut document: Value, tensors: BTreeMap<String, Tensor>) -> Result<Self> {
+        document["format_version"] = FORMAT_VERSION.into();
+        let file = Self { document, tensors };
         // A stream that has seen too few rows has no axes yet.
-        if self.tensors.contains_key("components_") {
+        if file.tensors.contains_key("components_") {
             for name in ["components_", "_exact_mean.remainder"] {
-                require!(self.tensors.get(name).is_none_or(Tensor::is_finite), "{name} must be finite");
+                require!(file.tensors.get(name).is_none_or(Tensor::is_finite), "{name} must be finite");
             }
-            let model = self.model()?;
+            let model = file.model()?;
             require!(model.noise_variance.is_none_or(|x| x >= 0.0), "noise_variance_ must be at least 0");
             model.forward()?;
         }
-        Ok(self)
+        Ok(file)
     }
 
     fn vector(&self, name: &str) -> Option<Array1<f64>> {
@@ -139,6 +157,6 @@ fn parse(document: &str) -> Result<Value> {
 }
 
 fn naming(path: &Path, error: Error) -> Error {
-    let Error::Io(error) = error else { return error };
-    Error::Io(std::io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+    let Error::Io { source, .. } = error else { return error };
+    Error::Io { path: path.to_owned(), source }
 }

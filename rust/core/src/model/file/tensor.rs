@@ -14,7 +14,7 @@ use crate::data::Dense;
 const _: () = assert!(cfg!(target_endian = "little"), "values are copied to and from files as they lie");
 
 /// An array in one of the types that the format has.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Tensor {
     /// float32.
     Single(ArrayD<f32>),
