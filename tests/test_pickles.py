@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from pickles.make import COLUMNS, ROWS_SEEN, rows
+from pickles.make import COLUMNS, HALFLIFE, ROWS_SEEN, rows
 from reference import assert_close
 
 import seraplot as sp
@@ -66,6 +66,13 @@ def test_a_stream_resumes(load, solver):
     assert model.get_params() == sp.IncrementalPCA(3, svd_solver=solver).get_params()
     assert_pca_of(model, X[:ROWS_SEEN])
     assert_pca_of(model.partial_fit(X[ROWS_SEEN:]), X)
+
+
+@pytest.mark.parametrize("load", range(2, _estimator.FORMAT_VERSION + 1), indirect=True)
+def test_a_forgetting_stream_resumes(load):
+    model = load("incremental_halflife").partial_fit(X[ROWS_SEEN:])
+    expected = sp.PCA(3).fit(X, sample_weight=0.5 ** (np.arange(len(X))[::-1] / HALFLIFE))
+    assert_close(model.transform(X), expected.transform(X), TOLERANCE)
 
 
 @pytest.mark.parametrize("kind", [sp.PCA, sp.TruncatedSVD, sp.IncrementalPCA])

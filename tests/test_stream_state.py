@@ -69,11 +69,55 @@ def test_a_stream_whose_nature_changes_keeps_the_promise(seed):
     assert_allclose(np.sqrt(model.explained_variance_), expected, rtol=5e-8, atol=1e-14 * expected[0])
 
 
-def test_a_result_in_between_changes_no_later_bit():
-    asked = sp.IncrementalPCA(3)
+@pytest.mark.parametrize("look", [lambda model: model.explained_variance_, pickle.dumps])
+def test_a_result_or_a_pickle_in_between_changes_no_later_bit(look):
+    watched = sp.IncrementalPCA(3)
     for batch in np.array_split(one_hot(), 20):
-        assert asked.partial_fit(batch).explained_variance_.all()
-    assert_array_equal(asked.components_, in_batches(sp.IncrementalPCA(3), one_hot(), 20).components_)
+        look(watched.partial_fit(batch))
+    assert_array_equal(watched.components_, in_batches(sp.IncrementalPCA(3), one_hot(), 20).components_)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 10])
+def test_a_stream_that_was_stored_after_a_few_rows_takes_moments_alone(rows):
+    X = sensors(6000)
+    model = in_batches(pickle.loads(pickle.dumps(sp.IncrementalPCA(None).partial_fit(X[:rows]))), X[rows:])
+    assert "factor" not in state_of(model)
+    assert state_of(model)["replaced_columns"] == []
+    assert_allclose(model.explained_variance_, exact_variances(X), rtol=1e-7)
+
+
+def assert_error_is_bounded(model, expected):
+    assert np.abs(model.explained_variance_ / expected - 1).max() <= model.report_.error
+
+
+MEANS = {
+    "jump": lambda time: time > 0.4,
+    "drift": lambda time: time,
+    "there and back": lambda time: abs(time - 0.5) < 0.1,
+    "wild first row": lambda time: time == 0,
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", "full"])
+@pytest.mark.parametrize("size", [1e3, 1e7])
+@pytest.mark.parametrize("mean", MEANS)
+def test_the_error_counts_the_gaps_between_the_means_of_batches(mean, size, solver):
+    X = sensors(6000, 4) + size * MEANS[mean](np.linspace(0, 1, 6000))[:, None] * gaussian(5, 4) + 1e9
+    model = in_batches(sp.IncrementalPCA(None, svd_solver=solver), X, 10)
+    assert_error_is_bounded(model, exact_variances(X))
+    assert_allclose(model.explained_variance_, exact_variances(X), rtol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance", "full"])
+@pytest.mark.parametrize("scale", [False, True])
+def test_the_error_counts_the_rounding_of_many_joins(solver, scale):
+    """The same term rounds the same way each time."""
+    X, times = gaussian(0, 4, 2) + 3, 30_000
+    part, model = (sp.IncrementalPCA(svd_solver=solver, scale=scale) for _ in range(2))
+    part.fit(X)
+    for _ in range(times):
+        model.merge(part)
+    assert_error_is_bounded(model, exact_variances(X, scale) * (1 if scale else 3 * times / (4 * times - 1)))
 
 
 DAMAGE = {
@@ -91,17 +135,23 @@ def test_a_damaged_state_is_refused_as_it_loads(solver, damage):
     X = one_hot()
     stored = sp.IncrementalPCA(svd_solver=solver).partial_fit(X[:-5]).partial_fit(X[-5:]).__getstate__()
     rows = stored["_stream"]["rows"]
-    # Fewer waiting rows are a valid state.
-    for key in {key for key in rows if np.ndim(rows[key]) and np.size(rows[key])} - {
-        "waiting" * (damage == "shorter")
-    }:
+    for key in {key for key in rows if np.ndim(rows[key]) and np.size(rows[key])}:
         damaged = stored | {"_stream": stored["_stream"] | {"rows": rows | {key: DAMAGE[damage](rows[key])}}}
         with pytest.raises(ValueError, match="damaged"):
             sp.IncrementalPCA().__setstate__(damaged)
 
 
 @pytest.mark.parametrize(
-    "change", [{"rows": 0}, {"rows": -1}, {"svd_solver": "full"}, {"replaced_columns": [4, 99]}]
+    "change",
+    [
+        {"rows": 0},
+        {"rows": -1},
+        {"features": 3},
+        {"halflife": 5.0},
+        {"longest_sum": np.nan},
+        {"svd_solver": "full"},
+        {"replaced_columns": [4, 99]},
+    ],
 )
 def test_an_inconsistent_state_is_refused(change):
     stored = sp.IncrementalPCA().fit(one_hot()).__getstate__()

@@ -14,7 +14,7 @@ from ._types import T
 from ._weights import read_scale
 
 # Raised whenever the stored attributes change; `__setstate__` then migrates the older formats.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @cache

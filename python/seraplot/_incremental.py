@@ -294,7 +294,7 @@ class IncrementalPCA(ProbabilisticPCA):
         else:
             entries = super(IncrementalPCA, twin)._to_file()
         _check_columns(entries, seen["_stream"])
-        return entries | {"state": seen["_stream"].rows.export()}
+        return entries | {"state": seen["_stream"].rows.export(quiet_call(self.n_jobs))}
 
     def _from_file(self, entries: dict[str, Any]) -> None:
         if "state" in entries:
@@ -369,7 +369,7 @@ class IncrementalPCA(ProbabilisticPCA):
         with _forks.postponed(), own_vars(self).get("_lock") or nullcontext():
             state = super().__getstate__()
             if stream := state.get("_stream"):
-                state["_stream"] = {"rows": stream.rows.export(), "last": stream.last}
+                state["_stream"] = {"rows": stream.rows.export(quiet_call(self.n_jobs)), "last": stream.last}
         state.pop("_lock", None)
         return state
 

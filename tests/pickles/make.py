@@ -17,8 +17,9 @@ from seraplot import _native
 from seraplot._estimator import FORMAT_VERSION
 
 COLUMNS = ["height", "width", "depth", "mass", "age"]
-# The second batch is too small to be summarized at once, so the pickle holds a summary and waiting rows.
+# The second batch is too small to be summarized at once, so the oldest formats hold its rows.
 FIRST_BATCH, ROWS_SEEN = 1500, 1510
+HALFLIFE = 400
 
 
 def rows():
@@ -34,6 +35,8 @@ def models():
     for solver in ("auto", "covariance", "full"):
         model = sp.IncrementalPCA(3, svd_solver=solver).fit(X[:FIRST_BATCH])
         yield f"incremental_{solver}", model.partial_fit(X[FIRST_BATCH:ROWS_SEEN])
+    model = sp.IncrementalPCA(3, halflife=HALFLIFE).fit(X[:FIRST_BATCH])
+    yield "incremental_halflife", model.partial_fit(X[FIRST_BATCH:ROWS_SEEN])
 
 
 def write_pickles(folder):

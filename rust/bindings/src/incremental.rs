@@ -158,12 +158,9 @@ impl Accumulator {
         py.detach(|| self.with(|state| state.feature_weights.clone())).map(|weights| weights.into_pyarray(py))
     }
 
-    /// The state as plain data, for `restore`.
-    fn export<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let copy = |state: &mut seraplot::Accumulator| {
-            seraplot::ensure_room(state.waiting.len() + 3 * state.shape()[1].pow(2)).map(|()| state.clone())
-        };
-        stream_state::write(py, py.detach(|| self.with(copy)).map_err(exception)?)
+    /// The state as plain data that holds no rows, for `restore`.
+    fn export<'py>(&self, py: Python<'py>, call: Call) -> PyResult<Bound<'py, PyDict>> {
+        stream_state::write(py, call.run(py, |cx| self.with(|state| state.summarized(cx)))?)
     }
 
     /// The reverse of `export`. It refuses a damaged state.

@@ -24,7 +24,7 @@ pub use explain::{Contribution, Variables};
 pub use file::{ModelFile, Tensor};
 pub use fitted::{ExactMean, Model};
 pub use folded::Folded;
-pub use incremental::{Accumulator, CheckedGram, Substitution, Summary};
+pub use incremental::{Accumulator, CheckedGram, Marginals, Substitution, Summary};
 pub use limits::ControlLimits;
 pub use missing::{GapCount, IncompletePca};
 pub use pca::{Pca, PcaParams};

@@ -26,15 +26,14 @@ impl<O: Operator> Batch<'_, O> {
     pub fn added_to(
         mut self,
         cx: &Context,
-        earlier: Option<&CheckedGram>,
+        mut earlier: Option<Cow<CheckedGram>>,
         squares: &Array1<f64>,
         solver: Solver,
     ) -> Result<Option<CheckedGram>> {
         /// Residuals may depend on each other in turn.
         const SUBSTITUTIONS: usize = 2;
         let mut substitution =
-            earlier.map_or(&self.gram.substitution, |earlier| &earlier.substitution).clone();
-        let mut earlier = earlier.map(Cow::Borrowed);
+            earlier.as_ref().map_or(&self.gram.substitution, |earlier| &earlier.substitution).clone();
         for _ in 0..=SUBSTITUTIONS {
             let Some(mut sum) = self.in_variables(cx, &substitution)? else { break };
             sum.add_row(cx, self.gap)?;

@@ -15,7 +15,7 @@ use crate::linalg::{
     DEFER_BELOW, Eigen, Keep, Random, cholesky, copy, cross_product, eigh, invert_triangle, matmul,
     select_columns,
 };
-use crate::solver::bounds::{STREAM_MARGIN, correlation_error, weighted_squares};
+use crate::solver::bounds::{STREAM_MARGIN, correlation_error, exposure_of_long_sums, weighted_squares};
 
 /// Once the test has failed, a column is replaced if earlier ones explain all but one part in this many of it.
 const NEARLY_DEPENDENT: f64 = 300.0;
@@ -50,10 +50,11 @@ impl CheckedGram {
         ensure_room(2 * self.matrix.len()).map(|()| self.clone())
     }
 
-    /// Takes in other rows, which are in the same variables.
+    /// Takes in other rows, which are in the same variables. The whole sum is rounded once more.
     pub(super) fn add(&mut self, other: &Self) {
         self.matrix += &other.matrix;
         self.exposure += &other.exposure;
+        self.exposure.scaled_add(exposure_of_long_sums(1) - 1.0, &self.matrix.diag().abs());
         self.allowance += &other.allowance;
     }
 

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2};
 
 use super::weights::{check_halflife, check_row_weights};
-use super::{Accumulator, CheckedGram, Summary};
+use super::{Accumulator, CheckedGram, Marginals, Summary};
 use crate::base::{Context, Error, Result, require};
 use crate::model::Rank;
 use crate::pass::{Moments, Operator, Reading, Scatter};
@@ -103,6 +103,7 @@ impl Accumulator {
             {
                 Some("weights")
             }
+            Some(summary) if summary.recent.is_some() != self.halflife.is_some() => Some("half-life"),
             Some(summary) => summary.flaw(p, self.solver),
             None => None,
         };
@@ -121,12 +122,8 @@ impl Accumulator {
 impl Summary {
     /// The first part that does not fit p features and this solver.
     fn flaw(&self, p: usize, solver: Solver) -> Option<&'static str> {
-        let is_vector =
-            |vector: &Array1<f64>| vector.len() == p && vector.iter().all(|value| value.is_finite());
-        let is_size = |vector: &Array1<f64>| is_vector(vector) && vector.iter().all(|&value| value >= 0.0);
         let is_square =
             |matrix: &Array2<f64>| matrix.dim() == (p, p) && matrix.iter().all(|value| value.is_finite());
-        let Moments { rows, weight, centre, scatter, .. } = &self.moments;
         let has_its_parts = match solver {
             Solver::Covariance => self.gram.is_some() && self.factor.is_none(),
             Solver::Full => self.gram.is_none() && self.factor.is_some(),
@@ -134,11 +131,26 @@ impl Summary {
         };
         let is_gram = |gram: &CheckedGram| {
             is_square(&gram.matrix)
-                && is_size(&gram.exposure)
-                && is_size(&gram.allowance)
+                && is_size(&gram.exposure, p)
+                && is_size(&gram.allowance, p)
                 && gram.substitution.is_valid(p)
         };
-        let checks = [
+        let of_matrices = [
+            ("solver", has_its_parts),
+            ("Gram matrix", self.gram.as_ref().is_none_or(is_gram)),
+            ("factor", self.factor.as_ref().is_none_or(is_square)),
+        ];
+        let of_marginals =
+            self.recent.iter().chain([&self.marginals]).flat_map(|marginals| marginals.checks(p));
+        of_marginals.chain(of_matrices).find(|(_, holds)| !holds).map(|(part, _)| part)
+    }
+}
+
+impl Marginals {
+    /// The name of each part, and whether it fits p features.
+    fn checks(&self, p: usize) -> [(&'static str, bool); 4] {
+        let Moments { rows, weight, centre, scatter, .. } = &self.moments;
+        [
             ("number of rows", (1..1 << 53).contains(&(*rows as u64))),
             (
                 "weights",
@@ -146,15 +158,21 @@ impl Summary {
                     && weight.total.is_finite()
                     && (0.0..f64::INFINITY).contains(&weight.pairs),
             ),
-            ("mean", is_vector(&centre.origin) && is_vector(&centre.offset)),
+            ("mean", is_vector(&centre.origin, p) && is_vector(&centre.offset, p)),
             (
                 "sums of squares",
-                matches!(scatter, Scatter::Diagonal(squares) if is_vector(squares)) && is_size(&self.spread),
+                matches!(scatter, Scatter::Diagonal(squares) if is_vector(squares, p))
+                    && is_size(&self.spread, p)
+                    && self.longest_sum >= 0.0,
             ),
-            ("solver", has_its_parts),
-            ("Gram matrix", self.gram.as_ref().is_none_or(is_gram)),
-            ("factor", self.factor.as_ref().is_none_or(is_square)),
-        ];
-        checks.into_iter().find(|(_, holds)| !holds).map(|(part, _)| part)
+        ]
     }
+}
+
+fn is_vector(vector: &Array1<f64>, p: usize) -> bool {
+    vector.len() == p && vector.iter().all(|value| value.is_finite())
+}
+
+fn is_size(vector: &Array1<f64>, p: usize) -> bool {
+    is_vector(vector, p) && vector.iter().all(|&value| value >= 0.0)
 }

@@ -3,7 +3,9 @@
 mod batch;
 mod checked_gram;
 mod checks;
+mod marginals;
 mod solve;
+mod stuck;
 mod substitution;
 mod summary;
 mod weights;
@@ -14,6 +16,7 @@ use ndarray::{Array1, Array2, Axis};
 
 pub use self::checked_gram::CheckedGram;
 use self::checks::{LARGEST_VALUE, check_values};
+pub use self::marginals::Marginals;
 pub use self::substitution::Substitution;
 pub use self::summary::Summary;
 use self::weights::{check_row_weights, fading};
@@ -33,7 +36,8 @@ pub struct Accumulator {
     pub solver: Solver,
     /// All rows but the waiting ones.
     pub summary: Option<Summary>,
-    /// Checked rows of small batches, which wait to be summarized together.
+    /// Checked rows of small batches, which wait to be summarized together. To store none of them, store
+    /// [`Self::summarized`].
     pub waiting: Array2<f64>,
     /// Their weights, which are above 0 and have not faded.
     pub waiting_weights: Vec<f64>,
@@ -86,7 +90,7 @@ impl Accumulator {
 
     /// The rows and the features seen. Rows of weight 0 do not count.
     pub fn shape(&self) -> [usize; 2] {
-        let summarized = self.summary.as_ref().map_or(0, |summary| summary.moments.rows);
+        let summarized = self.summary.as_ref().map_or(0, |summary| summary.marginals.moments.rows);
         [summarized + self.waiting.nrows(), self.waiting.ncols()]
     }
 
@@ -172,6 +176,22 @@ impl Accumulator {
         Ok(())
     }
 
+    /// A copy in which no rows wait. Its results are the same to the bit, and to rounding after further rows.
+    pub fn summarized(&self, cx: &Context) -> Result<Self> {
+        let summary = match self.with_waiting(cx, self.summary.as_ref())? {
+            None => self.summary.as_ref().map(Summary::try_clone).transpose()?,
+            whole => whole,
+        };
+        Ok(Self {
+            summary,
+            waiting: Array2::zeros((0, self.waiting.ncols())),
+            waiting_weights: Vec::new(),
+            feature_weights: self.feature_weights.clone(),
+            column_epsilon_squares: self.column_epsilon_squares.clone(),
+            ..*self
+        })
+    }
+
     /// The PCA of all the rows. The solver in `params` is ignored: the state decides.
     pub fn solve(&self, cx: &Context, params: &PcaParams, divisors: Option<Divisors>) -> Result<Pca> {
         params.rank.check(self.shape(), true)?;
@@ -188,7 +208,12 @@ impl Accumulator {
         };
         let column_epsilons =
             self.column_epsilon_squares.as_ref().map(|squares| (squares / self.shape()[0] as f64).sqrt());
-        whole.expect("there are rows").solve(
+        let (mut whole, precision) = (whole.expect("there are rows"), facts.element.precision());
+        // The state keeps what a float64 model needs, because a later batch may make it one.
+        if !whole.stuck_columns(precision).is_empty() {
+            whole = Cow::Owned(whole.try_clone()?.with_stuck_as_constant(cx, precision)?);
+        }
+        whole.solve(
             cx,
             params,
             &Weighting { divisors, column_epsilons, ..self.weighting() },
@@ -238,9 +263,13 @@ impl Accumulator {
         weights: Option<&[f64]>,
     ) -> Result<Summary> {
         let [n, _] = op.facts().shape;
-        let reading =
-            Reading { weights: weights::of_batch(weights, n, self.halflife)?, ..self.weighting().masking() };
-        Summary::with_batch(cx, self.faded(earlier, reading.rows(n))?.as_deref(), op, &reading, self.solver)
+        let weighted = |weights| Reading { weights, ..self.weighting().masking() };
+        let reading = weighted(weights::of_batch(weights, n, self.halflife)?);
+        let recent =
+            self.halflife.map(|halflife| weights::recent_of_batch(weights, n, halflife)).transpose()?;
+        let recent = recent.map(|weights| weighted(Some(weights)));
+        let earlier = self.faded(earlier, reading.rows(n))?;
+        Summary::with_batch(cx, earlier.as_deref(), op, &reading, recent.as_ref(), self.solver)
     }
 
     /// Merging two factors costs as much as 2 p more rows, and the columns of fewer than p rows depend on each other.

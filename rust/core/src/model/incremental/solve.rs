@@ -4,16 +4,16 @@ use std::cell::OnceCell;
 
 use ndarray::{Array1, Array2, ArrayView2, Zip};
 
-use super::Summary;
 use super::checked_gram::scale_both_sides;
 use super::checks::{LEAST_SPREAD, LEAST_WEIGHT};
 use super::summary::stacked;
+use super::{Marginals, Summary};
 use crate::base::{Context, Element, Result, require, zeros};
 use crate::data::Dense;
 use crate::linalg::{Cpu, add_product, copy};
 use crate::model::{Pca, PcaParams};
 use crate::pass::{Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter};
-use crate::solver::bounds::{STREAM_MARGIN, correlation_error, long_sum_of_exposure};
+use crate::solver::bounds::{STREAM_MARGIN, correlation_error, exposure_of_long_sums, long_sum_of_exposure};
 use crate::solver::{Options, Solver, Weighting};
 
 impl Summary {
@@ -25,30 +25,31 @@ impl Summary {
         facts: Facts,
         solver: Solver,
     ) -> Result<Pca> {
+        let Marginals { moments, spread, longest_sum } = &self.marginals;
         require!(
-            self.moments.weight() >= LEAST_WEIGHT,
+            moments.weight() >= LEAST_WEIGHT,
             "sample_weight sums to less than {LEAST_WEIGHT:e}, the limit of IncrementalPCA; rescale it"
         );
-        let vanishes = |&spread: &f64| 0.0 < spread && spread < LEAST_SPREAD;
+        let least = LEAST_SPREAD * moments.weight().min(1.0).sqrt();
+        let vanishes = |&spread: &f64| 0.0 < spread && spread < least;
         require!(
             !if params.scale {
-                self.spread.iter().any(vanishes)
+                spread.iter().any(vanishes)
             } else {
-                vanishes(&self.spread.fold(0.0, |widest, &spread| spread.max(widest)))
+                vanishes(&spread.fold(0.0, |widest, &spread| spread.max(widest)))
             },
             "the columns of X vary by less than {LEAST_SPREAD:e}, the limit of IncrementalPCA; rescale X"
         );
         let exposure = self.gram.as_ref().map(|gram| gram.gram_exposure(cx)).transpose()?;
         let magnified = exposure.map_or(1.0, |exposure| {
-            Zip::from(&exposure).and(&self.squares()).fold(1.0, |most, exposure, &square| {
+            Zip::from(&exposure).and(&self.marginals.squares()).fold(1.0, |most, exposure, &square| {
                 if square > 0.0 { (exposure / square).max(most) } else { most }
             })
         });
-        let op = Summarized {
-            summary: self,
-            facts: Facts { longest_sum: long_sum_of_exposure(magnified), ..facts },
-            root: OnceCell::new(),
-        };
+        // The exposure counts long sums only as far as the promise needs. Here they count in full.
+        let magnified = (magnified / exposure_of_long_sums(*longest_sum as usize)).max(1.0);
+        let longest_sum = long_sum_of_exposure(magnified).saturating_add((magnified * longest_sum) as usize);
+        let op = Summarized { summary: self, facts: Facts { longest_sum, ..facts }, root: OnceCell::new() };
         let options = Options {
             solver: if self.gram.is_some() { Solver::Covariance } else { Solver::Full },
             ..Options::default()
@@ -110,11 +111,12 @@ impl Operator for Summarized<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
-        let Summary { moments, gram, factor, spread } = self.summary;
+        let Summary { marginals: marginals @ Marginals { moments, spread, .. }, gram, factor, .. } =
+            self.summary;
         let scale = reading.scale.clone().unwrap_or_else(|| Array1::ones(spread.len()));
         let mut moments = moments.clone();
         moments.centre.offset *= &scale;
-        moments.scatter = Scatter::Diagonal(self.summary.squares() * &scale * &scale);
+        moments.scatter = Scatter::Diagonal(marginals.squares() * &scale * &scale);
         if order == Order::Full {
             let mut matrix =
                 gram.as_ref().map_or_else(|| zeros(scale.len(), scale.len()), |gram| gram.gram(cx))?;
@@ -133,7 +135,8 @@ impl Operator for Summarized<'_> {
 
     /// Only the differences are known, and PCA needs no more.
     fn extent_under(&self, _: &Context, _: &Reading) -> Result<[Array1<f64>; 2]> {
-        Ok([Array1::zeros(self.summary.spread.len()), self.summary.spread.clone()])
+        let spread = &self.summary.marginals.spread;
+        Ok([Array1::zeros(spread.len()), spread.clone()])
     }
 
     fn gram(&self, _: &Context, _: &Reading) -> Result<Gram> {

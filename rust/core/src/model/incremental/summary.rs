@@ -4,15 +4,19 @@
 //! others. Joining m rows to n adds their scatters, and that of one more row, `√(m n / (m + n))` times the
 //! difference of their means (Chan, Golub and LeVeque, 1983).
 
-use ndarray::{Array1, Array2, Axis, Zip};
+use std::borrow::Cow;
+
+use ndarray::{Array1, Array2, Axis};
 
 use super::batch::Batch;
 use super::checked_gram::Check;
-use super::checks::{LARGEST_VALUE, LEAST_SPREAD, check_values};
-use super::{CheckedGram, Substitution};
-use crate::base::{Context, Result, ensure_room};
+use super::checks::{LARGEST_VALUE, check_values};
+use super::marginals::power_of_two_above;
+use super::stuck::RECENT_RATE;
+use super::{CheckedGram, Marginals, Substitution};
+use crate::base::{Context, Precision, Result, ensure_room};
 use crate::linalg::{copy, stack_factors};
-use crate::pass::{Centre, Centring, Moments, Operator, Order, Reading, Scatter};
+use crate::pass::{Centring, Facts, Operator, Order, Reading, Scatter};
 use crate::solver::Solver;
 use crate::solver::bounds::exposure_of_long_sums;
 
@@ -22,10 +26,10 @@ pub(super) const LARGEST_KEPT_BLOCK: usize = 4_000_000;
 /// The rows of an [`Accumulator`](super::Accumulator), but for its waiting ones.
 #[derive(Clone, Debug)]
 pub struct Summary {
-    /// With the diagonal of the scatter.
-    pub moments: Moments,
-    /// About how far each column varies. It tells a constant column from one whose squares vanished.
-    pub spread: Array1<f64>,
+    /// The means and the diagonal of the scatter.
+    pub marginals: Marginals,
+    /// Under a half-life, marginals whose weights fade faster. They show which columns have stopped varying.
+    pub recent: Option<Marginals>,
     /// G.
     pub gram: Option<CheckedGram>,
     /// R, which is square.
@@ -33,36 +37,43 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// The rows of `seen`, and those of a batch. The reading of that has its weights and its mask.
+    /// The rows of `seen`, and those of a batch. The readings of that have its mask, and its weights in the
+    /// scatter and in the recent marginals.
     pub(super) fn with_batch(
         cx: &Context,
         seen: Option<&Self>,
         op: &impl Operator,
         plain: &Reading,
+        recent: Option<&Reading>,
         solver: Solver,
     ) -> Result<Self> {
-        let [_, p] = op.facts().shape;
+        let Facts { shape: [n, p], longest_sum, .. } = op.facts();
         // glibc keeps twice the largest block that was freed, so this also lets the next batch reuse this
         // one's scratch matrices. Faulting them in again doubled the time of a batch.
         ensure_room((4 * p * p).min(LARGEST_KEPT_BLOCK))?;
-        let mut moments =
-            op.moments(cx, plain, if solver == Solver::Full { Order::Diagonal } else { Order::Full })?;
-        let squares = moments.scatter.diagonal().to_owned();
-        let scatter = std::mem::replace(&mut moments.scatter, Scatter::Diagonal(squares.clone()));
-        let norms = squares.abs().sqrt();
-        if !(moments.centre.in_units(None).abs() + &norms).iter().all(|&size| size <= LARGEST_VALUE) {
+        // Beside a factor, a Gram matrix of a few rows alone would give those rows away.
+        let joins_factor = seen.is_some_and(|seen| seen.gram.is_none()) && plain.rows(n) <= p;
+        let order = if solver == Solver::Full || joins_factor { Order::Diagonal } else { Order::Full };
+        let moments = op.moments(cx, plain, order)?;
+        let squares = moments.scatter.diagonal().abs();
+        if !(moments.centre.in_units(None).abs() + squares.sqrt()).iter().all(|&size| size <= LARGEST_VALUE) {
             check_values(cx, op, plain)?;
         }
         let centred = plain.centred(Centring::Explicit(moments.centre.clone()));
-        let exposure = (squares.abs() + moments.centre.offset.pow2() * moments.weight())
-            * exposure_of_long_sums(op.facts().longest_sum);
-        let spread = Zip::from(&norms).and(&moments.centre.offset).map_collect(|a, b| a.max(b.abs()));
-        let batch = Self { moments, spread, gram: None, factor: None };
+        let exposure = (squares + (moments.centre.offset.pow2() * moments.weight()).mapv(power_of_two_above))
+            * exposure_of_long_sums(longest_sum);
+        let recent = recent.map(|reading| op.moments(cx, reading, Order::Diagonal)).transpose()?;
+        let batch = Self {
+            marginals: Marginals::of(&moments, longest_sum as f64),
+            recent: recent.map(|moments| Marginals::of(&moments, longest_sum as f64)),
+            gram: None,
+            factor: None,
+        };
         let (mut whole, gap) =
-            seen.map_or_else(|| (batch.clone(), Array1::zeros(p)), |seen| seen.joined_moments(&batch));
+            seen.map_or_else(|| (batch.clone(), Array1::zeros(p)), |seen| seen.joined_marginals(&batch));
 
-        if let Scatter::Full(scatter) = scatter
-            && solver != Solver::Full
+        if let Scatter::Full(scatter) = moments.scatter
+            && order == Order::Full
         {
             let rows = Batch {
                 op,
@@ -70,35 +81,36 @@ impl Summary {
                 gram: CheckedGram::new(scatter, Substitution::none(p), exposure),
                 gap: &gap,
             };
-            whole.gram =
-                rows.added_to(cx, seen.and_then(|seen| seen.gram.as_ref()), &whole.squares(), solver)?;
+            let earlier = seen.map(|seen| seen.gram_to_continue(cx)).transpose()?.flatten();
+            whole.gram = rows.added_to(cx, earlier, &whole.marginals.squares(), solver)?;
         }
         whole.factor = match whole.gram {
             Some(_) => seen.and_then(|seen| seen.factor.as_ref()).map(|r| copy(r.view())).transpose()?,
             None => Some(stacked(cx, seen, vec![op.factor(cx, &centred, None)?, gap.insert_axis(Axis(0))])?),
         };
-        Ok(whole)
+        whole.with_stuck_as_constant(cx, Precision::Double)
+    }
+
+    /// G, in the variables that further rows are to be summed in. The columns of at most p rows depend on each
+    /// other whatever the data, and keeping that substitution would slow every later batch.
+    fn gram_to_continue(&self, cx: &Context) -> Result<Option<Cow<'_, CheckedGram>>> {
+        let (rows, p) = (self.marginals.moments.rows, self.marginals.spread.len());
+        Ok(match &self.gram {
+            Some(gram) if rows <= p => Some(Cow::Owned(CheckedGram::new(
+                gram.gram(cx)?,
+                Substitution::none(p),
+                gram.gram_exposure(cx)?,
+            ))),
+            gram => gram.as_ref().map(Cow::Borrowed),
+        })
     }
 
     /// The same rows with their weights multiplied by a factor of at most 1.
     pub(super) fn faded(&self, factor: f64) -> Result<Self> {
         let mut faded = self.try_clone()?;
-        let Self { moments, spread, gram, factor: triangle } = &mut faded;
-        moments.weight.total *= factor;
-        moments.weight.pairs *= factor * factor;
-        let mut squares = &moments.scatter.diagonal() * factor;
-        let Centre { origin, offset } = &mut moments.centre;
-        for (j, spread) in spread.iter_mut().enumerate() {
-            let was_visible = *spread >= LEAST_SPREAD;
-            *spread *= factor.sqrt();
-            // A column that has long stopped varying becomes constant before its squares vanish.
-            if was_visible && *spread < LEAST_SPREAD {
-                let mean = origin[j] + offset[j];
-                origin[j] = if mean.abs() < LEAST_SPREAD { 0.0 } else { mean };
-                [offset[j], squares[j], *spread] = [0.0; 3];
-            }
-        }
-        moments.scatter = Scatter::Diagonal(squares);
+        let Self { marginals, recent, gram, factor: triangle } = &mut faded;
+        marginals.fade(factor);
+        recent.iter_mut().for_each(|recent| recent.fade(factor.powi(RECENT_RATE)));
         if let Some(CheckedGram { matrix, exposure, allowance, .. }) = gram {
             *matrix *= factor;
             *exposure *= factor;
@@ -110,7 +122,7 @@ impl Summary {
 
     /// These rows and some others.
     pub(super) fn merged(&self, cx: &Context, other: &Self, solver: Solver) -> Result<Self> {
-        let (mut whole, gap) = self.joined_moments(other);
+        let (mut whole, gap) = self.joined_marginals(other);
         if let (Some(ours), Some(theirs)) = (&self.gram, &other.gram)
             && ours.substitution.is_none()
             && theirs.substitution.is_none()
@@ -118,10 +130,12 @@ impl Summary {
             let mut sum = ours.try_clone()?;
             sum.add(theirs);
             sum.add_row(cx, &gap)?;
-            if solver == Solver::Covariance || matches!(sum.check(cx, &whole.squares())?, Check::Passed) {
+            if solver == Solver::Covariance
+                || matches!(sum.check(cx, &whole.marginals.squares())?, Check::Passed)
+            {
                 let factors = Vec::from_iter(self.factor.iter().chain(&other.factor).map(|r| r.view()));
                 whole.factor = (!factors.is_empty()).then(|| stack_factors(cx, &factors)).transpose()?;
-                return Ok(Self { gram: Some(sum), ..whole });
+                return Self { gram: Some(sum), ..whole }.with_stuck_as_constant(cx, Precision::Double);
             }
         }
         whole.factor = Some(stacked(
@@ -129,28 +143,27 @@ impl Summary {
             Some(self),
             vec![stacked(cx, Some(other), Vec::new())?, gap.insert_axis(Axis(0))],
         )?);
-        Ok(whole)
+        whole.with_stuck_as_constant(cx, Precision::Double)
     }
 
-    /// The moments and spreads of both, and the row that joining adds to the scatter.
-    fn joined_moments(&self, other: &Self) -> (Self, Array1<f64>) {
-        let [m, n] = [self, other].map(|summary| summary.moments.weight());
-        let gap = self.moments.gap_to(&other.moments, None) * (m * n / (m + n)).sqrt();
-        let mut moments = self.moments.clone();
-        moments.merge(&other.moments, None);
-        let spread = Zip::from(&self.spread)
-            .and(&other.spread)
-            .and(&gap)
-            .map_collect(|ours, &theirs, gap| ours.max(theirs).max(gap.abs()));
-        (Self { moments, spread, gram: None, factor: None }, gap)
+    /// The marginals of both, and the row that joining adds to the scatter.
+    fn joined_marginals(&self, other: &Self) -> (Self, Array1<f64>) {
+        let (marginals, gap) = self.marginals.joined(&other.marginals);
+        let recent =
+            self.recent.as_ref().zip(other.recent.as_ref()).map(|(ours, theirs)| ours.joined(theirs).0);
+        (Self { marginals, recent, gram: None, factor: None }, gap)
     }
 
-    pub(super) fn squares(&self) -> Array1<f64> {
-        self.moments.scatter.diagonal().mapv(|square| square.max(0.0))
+    /// Removes the origin of the sums, which older formats hold, and the sizes that give it away.
+    pub fn forget_origin(&mut self) {
+        for marginals in self.recent.iter_mut().chain([&mut self.marginals]) {
+            *marginals = Marginals::of(&marginals.moments, marginals.longest_sum);
+        }
+        self.gram.iter_mut().for_each(|gram| gram.exposure.mapv_inplace(power_of_two_above));
     }
 
     pub(super) fn try_clone(&self) -> Result<Self> {
-        ensure_room(3 * self.spread.len().pow(2)).map(|()| self.clone())
+        ensure_room(3 * self.marginals.spread.len().pow(2)).map(|()| self.clone())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The weights of a stream's rows: those that are given, and the fading of a half-life.
 
 use super::checks::LARGEST_WEIGHT;
+use super::stuck::RECENT_RATE;
 use crate::base::{Result, buffer, require};
 use crate::pass::{RowWeights, check_weights};
 
@@ -41,14 +42,25 @@ pub fn of_batch(weights: Option<&[f64]>, n: usize, halflife: Option<f64>) -> Res
     if halflife.is_none() && weights.is_none_or(|weights| weights.iter().all(|&weight| weight == 1.0)) {
         return Ok(None);
     }
+    let share = |later| halflife.map_or(1.0, |halflife| fading(later, halflife));
+    by_age(weights, n, |weight, later| (weight * share(later)).max(FAINTEST)).map(Some)
+}
+
+/// What the n rows of a batch weigh at its end in the recent marginals, where they may fade to 0.
+pub fn recent_of_batch(weights: Option<&[f64]>, n: usize, halflife: f64) -> Result<RowWeights> {
+    by_age(weights, n, |weight, later| weight.max(FAINTEST) * fading(later, halflife).powi(RECENT_RATE))
+}
+
+/// `weigh` of each weight above 0, and of the number of such weights that follow it.
+fn by_age(weights: Option<&[f64]>, n: usize, weigh: impl Fn(f64, usize) -> f64) -> Result<RowWeights> {
     let mut faded = buffer::<f64>(n)?;
     let mut later = 0;
     for (row, faded) in faded.iter_mut().enumerate().rev() {
         let weight = weights.map_or(1.0, |weights| weights[row]);
         if weight > 0.0 {
-            *faded = (weight * halflife.map_or(1.0, |halflife| fading(later, halflife))).max(FAINTEST);
+            *faded = weigh(weight, later);
             later += 1;
         }
     }
-    RowWeights::of(faded.into_iter().map(f64::sqrt), 1.0).map(Some)
+    RowWeights::of(faded.into_iter().map(f64::sqrt), 1.0)
 }
