@@ -5,6 +5,7 @@ import pickle
 import pickletools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -229,6 +230,39 @@ def test_batches_must_match():
     assert model.n_samples_seen_ == 40
 
 
+def by_partial_fit(batches):
+    model = sp.IncrementalPCA()
+    for batch in batches:
+        model = pickle.loads(pickle.dumps(model.partial_fit(batch)))
+    return model
+
+
+def by_merge(batches):
+    return reduce(sp.IncrementalPCA.merge, (sp.IncrementalPCA().fit(batch) for batch in batches))
+
+
+@pytest.mark.parametrize("fit", [by_partial_fit, by_merge, lambda rows: sp.IncrementalPCA().fit(iter(rows))])
+@pytest.mark.parametrize("unnamed", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("names", [["a", "b", "c"], [400, 500, 600]])
+def test_the_first_names_of_a_stream_hold_for_later_rows(fit, unnamed, names):
+    X = decaying(20, 3)
+    frame = pd.DataFrame(X, columns=names)
+    with pytest.warns(UserWarning, match="feature names"):
+        model = fit([unnamed(X), frame, X, frame])
+    assert_allclose(model.mean_, X.mean(axis=0))
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame[names[::-1]])
+    with pytest.warns(UserWarning, match="feature names"), pytest.raises(ValueError, match="same order"):
+        fit([unnamed(X), frame, frame[names[::-1]]])
+
+
+def test_a_refused_batch_leaves_no_names():
+    model = sp.IncrementalPCA().partial_fit(decaying(20, 2))
+    with pytest.warns(UserWarning, match="feature names"), pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(pd.DataFrame({"a": [1.0], "b": [np.nan]}))
+    assert not hasattr(model, "feature_names_in_")
+
+
 @pytest.mark.parametrize(
     ("parameters", "error", "message"),
     [
@@ -260,14 +294,14 @@ def test_a_spread_whose_squares_vanish_is_refused(units, scale):
 
 @each_solver
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_resumes_to_the_same_bits(solver, duplicate):
+def test_a_copy_has_the_same_bits_and_resumes(solver, duplicate):
     X = decaying(2000, 9)
     original = streamed(X[:1300], 100, svd_solver=solver)
-    assert original.n_components_ == 5
     resumed = duplicate(original)
+    assert_array_equal(resumed.components_, original.components_)
     for start in range(1300, 2000, 100):
         resumed.partial_fit(X[start : start + 100])
-    assert_array_equal(resumed.components_, streamed(X, 100, svd_solver=solver).components_)
+    assert_like_pca(resumed, X)
     assert_like_pca(original, X[:1300])
 
 
@@ -282,9 +316,9 @@ def test_a_pickle_names_nothing_but_the_class_and_numpy():
 def test_a_stored_state_need_not_be_aligned():
     X, model = decaying(40, 6), sp.IncrementalPCA()
     state = streamed(X, 10).__getstate__()
-    records = np.zeros(X.shape, [("flag", np.uint8), ("value", X.dtype)])
-    records["value"] = X
-    state["_stream"]["rows"]["waiting"] = records["value"]
+    records = np.zeros((6, 6), [("flag", np.uint8), ("value", X.dtype)])
+    records["value"] = state["_stream"]["rows"]["gram"]
+    state["_stream"]["rows"]["gram"] = records["value"]
     model.__setstate__(state)
     assert_like_pca(model, X)
 

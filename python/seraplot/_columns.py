@@ -55,11 +55,29 @@ def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
 
 
 def check_models(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
-    """Refuses two fits whose columns have different labels."""
+    """Refuses two fits whose columns have different labels, and warns if only one has names."""
     if (labels := theirs.get("_column_labels")) and ours.get("_column_labels"):
         names = labels if "feature_names_in_" in theirs else list(map(_value, labels))
         if _are_comparable(names, ours):
             check_labels(names, ours["_column_labels"])
+            return
+    if _has_names(theirs) != _has_names(ours) and theirs["n_features_in_"] == ours.get("n_features_in_"):
+        warn("only one of the models was fitted with feature names, so their columns are paired by position")
+
+
+def is_labelled_by(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    """Whether a later part of a stream brings its first names, which then hold for all further rows."""
+    return bool(later.get("_column_labels")) and not _has_names(earlier)
+
+
+def of_both(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """The record of the columns of two parts of a stream."""
+    labelled = later if is_labelled_by(earlier, later) else earlier
+    recorded = {name: value for name, value in (later | earlier).items() if name.startswith("_column_")}
+    recorded["_column_labels"] = labelled.get("_column_labels")
+    if "feature_names_in_" in labelled:
+        recorded["feature_names_in_"] = labelled["feature_names_in_"]
+    return recorded
 
 
 def check_order(vector: Matrix, name: str, fitted: dict[str, Any]) -> None:

@@ -182,7 +182,7 @@ class IncrementalPCA(ProbabilisticPCA):
             seen = self._seen()
             if "_stream" in seen:
                 _columns.check(data, seen, type(self).__name__)
-                stream, columns = seen["_stream"], _recorded_columns(seen)
+                stream, columns = seen["_stream"], _columns.of_both(seen, _columns.record(data))
             else:
                 stream, columns = batch or self._start(data.shape[1], weights), _columns.record(data)
             if batch is None:
@@ -214,8 +214,7 @@ class IncrementalPCA(ProbabilisticPCA):
             stream = ours.get("_stream") or self._start(theirs["n_features_in_"], weights)
             self._admit(stream, weights)
             stream.rows.merge(theirs["_stream"].rows, Call(self.n_jobs))
-            columns = _recorded_columns(ours if ours.get("_column_labels") else theirs)
-            self._store(stream.attributes() | columns)
+            self._store(stream.attributes() | _columns.of_both(ours, theirs))
         return self
 
     def _seen(self) -> dict[str, Any]:
@@ -393,11 +392,6 @@ def _add_batches(stream: _Stream, sample_weight: Array, batches: Stream, call: C
     batches.feed(add)
     if used < len(sample_weight):
         raise ValueError(f"sample_weight has {len(sample_weight)} values, but X has {used} rows")
-
-
-def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:
-    names = ("_column_labels", "_column_dimension", "feature_names_in_")
-    return {name: seen[name] for name in names if name in seen}
 
 
 def _check_columns(entries: dict[str, Any], stream: _Stream) -> None:

@@ -16,7 +16,7 @@ def batches_of(X: Matrix) -> Iterator[Matrix] | None:
 
 
 class Stream(Data):
-    """The first batch that has rows gives the columns. The number of rows reads 0, as it is unknown.
+    """The first batch with rows gives the width, and the first with names those. The unknown height reads 0.
 
     `column_epsilons` are those of the batch that is being fed.
     """
@@ -36,10 +36,13 @@ class Stream(Data):
         self._call = call
 
     def feed(self, add: Callable[[object], None]) -> None:
-        columns = _columns.record(self) | {"n_features_in_": self.shape[1]}
         for number, batch in self._batches:
+            columns = _columns.record(self) | {"n_features_in_": self.shape[1]}
             try:
                 _columns.check(batch, columns, "IncrementalPCA")
+                if _columns.is_labelled_by(columns, _columns.record(batch)):
+                    self.names = batch.names
+                self.dimensions = self.dimensions or batch.dimensions
                 batch.attend(self._call)
                 self.column_epsilons = batch.column_epsilons
                 _columns.naming(batch.names, add)(batch.native)
