@@ -20,8 +20,8 @@ import seraplot as sp
 CAP = 512 << 20
 SHARDS, ROWS, WIDTH, K = 10, 60_000, 256, 16
 MANIFEST = Path(__file__).resolve().parent.parent / "rust/core/Cargo.toml"
-# These settings reuse the build of `make test`.
-RUST = ["cargo", "run", "-q", "--locked", "--profile", "test", "--all-features", "--example", "scores"]
+# Only the release profile has the LTO that Windows and macOS need.
+RUST = ["cargo", "run", "-q", "--locked", "--release", "--all-features", "--example", "scores"]
 FIT = f"""
 import resource, sys
 import pyarrow.dataset

@@ -11,8 +11,8 @@ from reference import assert_close, decaying
 import seraplot as sp
 
 MANIFEST = Path(__file__).parent.parent / "rust/core/Cargo.toml"
-# These settings reuse the build of `cargo test`.
-RUN = ["cargo", "run", "-q", "--locked", "--profile", "test", "--all-features", "--example", "scores"]
+# Only the release profile has the LTO that Windows and macOS need. The features are those of the extension.
+RUN = ["cargo", "run", "-q", "--locked", "--release", "--all-features", "--example", "scores"]
 
 pytestmark = pytest.mark.skipif(not shutil.which("cargo"), reason="needs cargo")
 
@@ -33,6 +33,14 @@ def test_scores(model, dtype, tmp_path):
     assert_close(np.frombuffer(finished.stdout, np.float32).reshape(-1, 3), model.transform(rows), 1e-5)
 
 
-def test_a_damaged_file(tmp_path):
-    (tmp_path / "model").write_bytes(b"abc")
-    assert b"truncated" in run(tmp_path / "model", np.zeros(7, np.float32)).stderr
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda whole: whole[:3], b"truncated"),
+        (lambda whole: whole[:-1] + bytes([whole[-1] ^ 1]), b"checksum"),
+    ],
+)
+def test_a_damaged_file(damage, words, tmp_path):
+    sp.PCA().fit(decaying(300, 7)).save(path := tmp_path / "model")
+    path.write_bytes(damage(path.read_bytes()))
+    assert words in run(path, np.zeros(7, np.float32)).stderr
