@@ -11,6 +11,7 @@ import scipy.stats
 import xarray as xr
 from matplotlib import pyplot
 from matplotlib.colors import to_rgb
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import decaying, gaussian
@@ -420,3 +421,77 @@ def test_a_wrong_option_is_named(pca, ax, options, message):
         sp.plot.biplot(pca, WINE, **{"ax": ax} | options)
     with pytest.raises((TypeError, ValueError), match=message):
         sp.plot.correlation_circle(pca, **{"ax": ax} | options)
+
+
+DAYS = pd.date_range("2020", periods=len(WINE))
+
+
+@pytest.mark.parametrize(
+    ("index", "dtype"),
+    [
+        (DAYS.date, "date32[pyarrow]"),
+        (DAYS.date, "date64[pyarrow]"),
+        (DAYS.date, object),
+        (DAYS, "timestamp[s][pyarrow]"),
+        (DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo"), "timestamp[us, tz=Asia/Tokyo][pyarrow]"),
+        *((date2num(DAYS), dtype) for dtype in ("Int64", "Float32", "int32[pyarrow]", "double[pyarrow]")),
+    ],
+)
+def test_a_control_chart_along_an_index_of_any_storage(pca, index, dtype):
+    rows = WINE.set_axis(pd.Index(index, dtype=dtype))
+    upper, _ = sp.plot.control_chart(pca, rows, pca.control_limits(WINE), ax=Figure().subplots(2))
+    upper.figure.savefig(io.BytesIO())
+    assert_allclose(upper.lines[0].get_xydata()[:, 0], date2num(DAYS), rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", ["log", "symlog"])
+@pytest.mark.parametrize("axis", ["x", "y"])
+def test_the_callers_scale_is_kept(scale, axis):
+    rows = WINE.set_axis(2.0 ** np.arange(13), axis=1).set_axis(np.arange(1, len(WINE) + 1))
+    model = sp.PCA(4, scale=True).fit(rows)
+    for draw in (
+        lambda ax: sp.plot.loadings(model, ax=ax),
+        lambda ax: sp.plot.contributions(model, ax=ax),
+        lambda ax: sp.plot.scree(model, ax=ax),
+        lambda ax: sp.plot.control_chart(model, rows, model.control_limits(rows), ax=(ax, new_axes())),
+        *([lambda ax: sp.plot.contributions(model, top=5, ax=ax)] if axis == "x" else []),
+    ):
+        ax = new_axes()
+        ax.set(**{f"{axis}scale": scale})
+        draw(ax)
+        ax.figure.savefig(io.BytesIO())
+        assert getattr(ax, f"get_{axis}scale")() == scale
+
+
+def test_the_callers_tick_format_is_kept(ax):
+    ax.xaxis.set_major_formatter("{x:.0f} nm")
+    sp.plot.loadings(sp.PCA(2).fit(WINE.set_axis(400 + 10 * np.arange(13), axis=1)), ax=ax)
+    assert ax.xaxis.get_major_formatter()(400) == "400 nm"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("style", "edge", "face"),
+    [
+        ({"edgecolor": "red"}, "red", None),
+        ({"ec": "red", "fc": "lime"}, "red", "lime"),
+        ({"facecolor": "lime"}, None, "lime"),
+        ({"color": "lime", "edgecolor": "red"}, "red", "lime"),
+    ],
+)
+def test_edges_and_faces_take_the_callers_colours(pca, style, edge, face):
+    for ax in (
+        sp.plot.correlation_circle(pca, ax=new_axes(), **style),
+        sp.plot.biplot(pca, WINE, arrow_style=style, ax=new_axes()),
+        sp.plot.loadings(pca, ax=new_axes(), **style),
+        sp.plot.scree(pca, ax=new_axes(), **style),
+    ):
+        patch = ax.patches[-1]
+        assert edge is None or to_rgb(patch.get_edgecolor()) == to_rgb(edge)
+        assert face is None or to_rgb(patch.get_facecolor()) == to_rgb(face)
+
+
+def test_components_that_are_left_out_stay_grey_under_the_callers_colour(ax):
+    sp.plot.scree(sp.PCA("parallel", scale=True).fit(WINE), ax=ax, facecolor="lime")
+    assert [to_rgb(ax.patches[end].get_facecolor()) for end in (0, -1)] == [to_rgb("lime"), to_rgb("0.8")]

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Rectangle
+from matplotlib.ticker import MaxNLocator
 
 from .._input.arrays import as_array
 from .._loaded import is_instance
@@ -15,7 +16,7 @@ from .._probabilistic import ProbabilisticPCA
 from .._summary import largest
 from .._types import Array, Matrix
 from ._components import Fitted, feature_names, require_pca, title, two_titles, weights
-from ._frame import ALARM, Style, axes, ink, mark_origin, styled
+from ._frame import ALARM, Style, axes, ink, is_linear, mark_origin, styled
 from ._names import Names
 from ._order import are_ordered, lay_out
 from ._text import LITERAL, note, shortened
@@ -192,5 +193,6 @@ def _draw_bars(ax: Axes, series: Array, titles: list[str], names: list[str], sty
         ax.barh(rows + 0.4 - (number + 0.5) * height, values, **styled(Rectangle, defaults, style))
     ax.set_yticks(rows, shortened(names), **LITERAL)
     ax.margins(y=0.02)
-    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    if is_linear(ax.xaxis):
+        ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     ax.axvline(0, color=ink(), linewidth=0.8)

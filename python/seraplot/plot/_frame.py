@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.figure import Figure
 
@@ -30,6 +31,11 @@ def axes(ax: Axes | None) -> Axes:
     if ax is not None and not isinstance(ax, Axes):
         raise TypeError(f"ax must be one matplotlib Axes, not an object of type {type(ax).__name__}")
     return new_figure().add_subplot() if ax is None else ax
+
+
+def is_linear(axis: Axis) -> bool:
+    """An axis to which the caller gave another scale keeps it, with its own ticks and limits."""
+    return axis.get_scale() == "linear"
 
 
 def styled(kind: type[Artist], defaults: Style, style: Style) -> Style:

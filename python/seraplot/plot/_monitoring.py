@@ -1,5 +1,6 @@
 """The control chart."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._loaded import is_instance
 from .._probabilistic import ControlLimits, ProbabilisticPCA
 from .._types import Array, Matrix
 from ._components import require_pca
-from ._frame import ALARM, Style, new_figure, styled
+from ._frame import ALARM, Style, is_linear, new_figure, styled
 from ._order import label_quantities
 from ._text import LITERAL, name_of
 
@@ -47,9 +48,10 @@ def control_chart(
     for side, values, limit, name in ((upper, t2, limits.t2, "T²"), (lower, q, limits.q, "Q")):
         label_quantities(side, places)
         _draw_statistic(side, places, values, limit, style)
-        if values.max() > FAR * limit > 0 if log is None else log:
+        if log or (log is None and is_linear(side.yaxis) and values.max() > FAR * limit > 0):
             side.set_yscale("log", nonpositive="mask")
-        else:
+        elif log is not None or is_linear(side.yaxis):
+            side.set_yscale("linear")
             side.set_ylim(bottom=0)
         side.set_ylabel(name)
     lower.set_xlabel(label, **LITERAL)
@@ -60,8 +62,11 @@ def _places(X: Matrix, rows: int) -> tuple[Any, str]:
     """The horizontal axis and its label: a rising index of times or numbers, or else row numbers."""
     if is_instance(X, "pandas", "DataFrame") and X.index.is_monotonic_increasing:
         index = X.index.to_timestamp() if is_instance(X.index, "pandas", "PeriodIndex") else X.index
-        if index.dtype.kind in "Mfiu":
-            return index, name_of(index) or ("" if index.dtype.kind == "M" else "row")
+        # matplotlib reads neither Arrow's types nor nullable ones.
+        if index.dtype.kind == "M" or index.inferred_type in ("date", "datetime"):
+            return sys.modules["pandas"].to_datetime(index.astype(object)), name_of(index)
+        if index.dtype.kind in "fiu":
+            return index.to_numpy(np.float64), name_of(index) or "row"
     return np.arange(rows), "row"
 
 

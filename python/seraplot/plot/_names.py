@@ -58,8 +58,11 @@ class Names(Artist):
             self._texts.append(text)
 
     def add_arrows(self, tips: Array, names: Sequence[object], style: Style) -> None:
-        defaults = {"arrowstyle": "-|>", "mutation_scale": 9, "shrinkA": 0, "shrinkB": 0, "color": ink()}
-        style = styled(FancyArrowPatch, defaults | {"linewidth": 0.9, "zorder": 2}, style)
+        # A patch's `color` would override its `edgecolor` and `facecolor`.
+        colour = style.get("color", ink())
+        defaults = {"edgecolor": colour, "facecolor": colour, "linewidth": 0.9, "zorder": 2}
+        defaults |= {"arrowstyle": "-|>", "mutation_scale": 9, "shrinkA": 0, "shrinkB": 0}
+        style = styled(FancyArrowPatch, defaults, {key: style[key] for key in style if key != "color"})
         for x, y in tips:
             self._ax.add_artist(FancyArrowPatch((0, 0), (x, y), transform=self._ax.transData, **style))
         self._marks = np.vstack([self._marks, *(share * tips for share in np.linspace(0, 1, 16)[:-1])])

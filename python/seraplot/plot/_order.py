@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 from .._types import Array
 from ._classes import natural_order
+from ._frame import is_linear
 from ._text import LITERAL, shortened
 
 TENOR = re.compile(r"(\d+(?:\.\d+)?)[ _-]?(d|w|m|y)(?:ays?|k|eeks?|o|onths?|r|ears?)?", re.IGNORECASE)
@@ -82,7 +83,8 @@ def label_quantities(ax: Axes, places: Any) -> None:
         locator = AutoDateLocator(places[0].tzinfo, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, places[0].tzinfo))  # type: ignore[no-untyped-call]
-    else:
+    elif is_linear(ax.xaxis):
         are_whole = bool((np.asarray(places) % 1 == 0).all())
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=are_whole, steps=[1, 2, 5, 10]))
-        ax.ticklabel_format(axis="x", useOffset=False)
+        if isinstance(formatter := ax.xaxis.get_major_formatter(), ScalarFormatter):
+            formatter.set_useOffset(False)

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from .._types import Array
 from ._components import Fitted, shares_of
-from ._frame import ALARM, GREY, Style, axes, ink, styled
+from ._frame import ALARM, GREY, Style, axes, ink, is_linear, styled
 
 # Beyond this many, bars are too thin to tell apart and slow to draw.
 MOST_BARS = 40
@@ -31,8 +31,12 @@ def scree(model: Fitted, *, log: bool | None = None, ax: Axes | None = None, **s
     else:
         curve = None
     count = len(shares)
-    log = (count > MOST_BARS if log is None else log) and bool((shares > 0).any())
     ax, numbers, marker = axes(ax), np.arange(1, count + 1), "." if count <= MOST_BARS else ""
+    if log is None:
+        log = count > MOST_BARS if is_linear(ax.yaxis) else ax.get_yscale() == "log"
+    elif not log:
+        ax.set_yscale("linear")
+    log = log and bool((shares > 0).any())
     # A null direction has no place on a log axis.
     _draw_shares(ax, np.where(shares > 0, shares, np.nan) if log else shares, kept, curve is not None, style)
     right = ax
@@ -69,7 +73,8 @@ def _draw_shares(ax: Axes, shares: Array, kept: int, was_chosen: bool, style: St
     if kept:
         draw(numbers[:kept], shares[:kept], **style)
     if kept < len(shares):
-        draw(numbers[kept:], shares[kept:], **style | {"color": GREY, "label": "left out"})
+        grey = dict.fromkeys(style.keys() & {"color", "facecolor"}, GREY)
+        draw(numbers[kept:], shares[kept:], **style | grey | {"label": "left out"})
 
 
 def _right_axis(ax: Axes, label: str) -> Axes:
@@ -82,10 +87,12 @@ def _right_axis(ax: Axes, label: str) -> Axes:
 
 def _label_axes(ax: Axes, count: int, log: bool) -> None:
     margin = max(0.6, 0.015 * count)
-    ax.set(xlabel="component", ylabel="share of variance", xlim=(1 - margin, max(count, 1) + margin))
+    left = 1 - margin if is_linear(ax.xaxis) else 0.5
+    ax.set(xlabel="component", ylabel="share of variance", xlim=(left, max(count, 1) + margin))
     ticks = MaxNLocator(8 if count > 15 else 15, integer=True, steps=[1, 2, 5, 10]).tick_values(1, count + 1)
     ax.set_xticks([1, *(tick for tick in ticks if max(1, count / 15) < tick <= count)])
-    ax.set_yscale("log" if log else "linear")
+    if log:
+        ax.set_yscale("log")
     ax.yaxis.set_major_formatter(FuncFormatter(_percent))
     if not log:
         ax.set_ylim(bottom=0)
