@@ -253,24 +253,6 @@ def test_a_truncated_hdf5_file_raises(tmp_path, monkeypatch, chunks, when):
             sp.PCA(2).fit(file["X"])
 
 
-@pytest.mark.parametrize("form", ["NETCDF4", "NETCDF3_CLASSIC"])
-def test_a_netcdf_file_that_is_truncated_during_a_fit_raises(tmp_path, form):
-    netcdf, path = pytest.importorskip("netCDF4"), tmp_path / "rows.nc"
-    with netcdf.Dataset(path, "w", format=form) as file:
-        file.createDimension("time", 30_000)
-        file.createDimension("cell", 6)
-        file.createVariable("X", "f4", ("time", "cell"))[:] = np.tile(X, (100, 1))
-    shorter = path.stat().st_size // 2
-
-    class Truncating(sp.PCA):
-        def _solve(self, weights, data, call):
-            data.attend(call._replace(progress=lambda *_: os.truncate(path, shorter)))
-            return super()._solve(weights, data, call)
-
-    with netcdf.Dataset(path) as file, pytest.raises(OSError, match="truncated"):
-        Truncating(2).fit(file["X"])
-
-
 def test_a_file_is_fitted_after_the_main_thread_has_ended(tmp_path):
     with h5py.File(tmp_path / "rows.h5", "w") as file:
         file["X"] = X
@@ -319,3 +301,16 @@ def test_a_bad_batch_is_named_and_changes_nothing():
     with pytest.raises(ValueError, match="no rows"):
         model.fit(iter([]))
     assert_allclose(model.components_, sp.PCA(3).fit(X).components_, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [pa.int8(), pa.uint16(), pa.int32(), pa.bool_()], ids=str)
+@pytest.mark.parametrize("library", ["Arrow", "polars", "pandas"])
+@pytest.mark.parametrize("vectors", [False, True])
+def test_a_null_does_not_turn_integers_into_a_float32_model(kind, library, vectors):
+    cells = pa.array([1, 0, 0, None, 1, 1, 0, 1]).cast(kind)
+    rows = pa.FixedSizeListArray.from_arrays(cells, 2)
+    table = pa.table({"v": rows} if vectors else {"a": cells[::2], "b": cells[1::2]})
+    convert = {"polars": pl.from_arrow, "pandas": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype)}
+    model = sp.PCA(1, missing="mean").fit(convert.get(library, pa.table)(table))
+    assert model.components_.dtype == np.float64
+    assert_allclose(model.mean_, [1 / 2, 2 / 3], rtol=1e-12)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from .._data import Data
-from .._types import Matrix
+from .._types import Array, Matrix
 from . import read
 from .tables import column_epsilons, is_stored_index, not_numbers, ragged, read_chunks
 
@@ -44,7 +44,8 @@ def read_frame(X: Matrix) -> Data:
     # Beside a Float64 column, `to_numpy` widens the others itself.
     ready = distinct <= TWINS and (len(distinct) == 1 or pl.Float64 in distinct)
     common = pl.Float32 if distinct <= NARROW_FLOATS.keys() else pl.Float64
-    return read((X if ready else X.cast(common)).to_numpy(), X.columns).typed(epsilons)
+    values = _as_numpy(X, dtypes) if ready else X.cast(common).to_numpy()
+    return read(values, X.columns).typed(epsilons)
 
 
 def read_series(X: Matrix) -> Data:
@@ -58,7 +59,14 @@ def read_series(X: Matrix) -> Data:
         raise ragged(X.is_null().arg_max(), None, None)
     width = X.dtype.size if isinstance(X.dtype, pl.Array) else _common_length(X)
     dtype = pl.Array(X.dtype.inner if X.dtype.inner in TWINS else pl.Float64, width)
-    return read_chunks([chunk.cast(dtype).to_numpy() for chunk in X.get_chunks() or [X]])
+    return read_chunks([_as_numpy(chunk.cast(dtype), [dtype.inner]) for chunk in X.get_chunks() or [X]])
+
+
+def _as_numpy(X: Matrix, dtypes: list[Any]) -> Array:
+    """polars gives short integers as float32 once they hold a null, but integers make a float64 model."""
+    values: Array = X.to_numpy()
+    was_widened = values.dtype == np.float32 and not NARROW_FLOATS.keys() >= set(dtypes)
+    return values.astype(np.float64) if was_widened else values
 
 
 def _common_length(lists: Any) -> int:
