@@ -167,20 +167,6 @@ def test_chunks_too_tall_to_hold_are_read_in_parts(write, reads, monkeypatch):
     assert reads == [(0, 84), (84, 168), (168, 250), (250, 334), (334, 400)]
 
 
-def test_the_next_block_is_read_while_one_is_used():
-    X, started = decaying(200, 3), [threading.Event() for _ in range(3)]
-
-    def read(start, stop):
-        started[start // 70].set()
-        return X[start:stop]
-
-    reading = blocks.read_slices(X.shape, X.dtype, read, 1).rows.blocks()
-    next(reading)
-    assert started[1].wait(60)
-    assert not started[2].is_set()
-    reading.close()
-
-
 def test_a_contiguous_dataset_is_read_while_it_is_being_written(write):
     X = decaying(300, 5)
     with (file := write(X, "h5py contiguous")).file:
@@ -218,7 +204,7 @@ def test_errors_give_the_row_in_the_file(stored):
     for call in (sp.PCA().fit, sp.IncrementalPCA().fit, sp.svd, model.transform, model.score):
         with pytest.raises(ValueError, match="NaN at row 211, column 4"):
             call(file)
-    assert not any(thread.name.startswith("seraplot-reader") for thread in threading.enumerate())
+    assert not any(thread.name.startswith("seraplot-pass") for thread in threading.enumerate())
 
 
 def test_what_is_not_a_matrix_of_numbers_is_refused(tmp_path):

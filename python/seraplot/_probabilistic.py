@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _columns, _native, _output
 from ._decomposition import Decomposition
 from ._input.arrays import as_array
+from ._input.threads import computed
 from ._model import Model, missing, of_pca
 from ._open import open_data
 from ._types import Array, Call, Matrix
@@ -58,7 +59,7 @@ class ProbabilisticPCA(Decomposition):
         likelihoods = self.score_samples(X)
         if likelihoods.shape[0] == 0:
             raise ValueError("X is empty: a mean log-likelihood needs at least 1 row")
-        return float(likelihoods.mean())
+        return float(computed(likelihoods.mean()))
 
     def hotelling_t2(self, X: Matrix) -> Any:
         """Hotelling's T² of each row, of shape (n,): the sum of its squared whitened scores."""

@@ -5,16 +5,15 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from queue import SimpleQueue
-from threading import Thread
 from typing import Any
 
 import numpy as np
 
 from .. import _input, _native
 from .._data import Data, RowFunction, with_marker
-from .._types import Array, Call, Labels, Matrix
+from .._types import Array, Call, Labels, Matrix, Progress
 from .arrays import require_matrix
+from .threads import overlapped
 
 # A block is large enough to repay a call into the file's library.
 BLOCK_BYTES = 16 << 20
@@ -106,55 +105,28 @@ class Rows:
                 if progress:
                     progress("pass", start + block.shape[0], self.shape[0])
 
+        def run(natives: Iterator[tuple[int, object]], poll: Progress) -> Any:
+            return _native.run_pass(request, natives, Call(n_jobs, poll))
+
         with closing(self.blocks(least)) as blocks:
-            return _native.run_pass(request, reported(blocks), Call(n_jobs))
+            return overlapped(reported(blocks), run)
 
     def blocks(self, least_rows: int = 0) -> Generator[tuple[int, Data], None, None]:
-        """Each block with the number of its first row. A thread reads the next while this one is used."""
+        """Each block with the number of its first row."""
         height = self.batch_size or max(BLOCK_BYTES // self._row_bytes, LEAST_ROWS, least_rows)
         start = 0
-        with closing(_read_ahead(self._source(height))) as blocks:
-            for block in map(_input.read, blocks):
-                yield start, block
-                start += block.shape[0]
+        for block in map(_input.read, self._source(height)):
+            yield start, block
+            start += block.shape[0]
         if start != self.shape[0]:
             raise OSError(f"X changed while it was read: it had {self.shape[0]} rows, and now has {start}")
 
 
-def _read_ahead(blocks: Iterator[Matrix]) -> Generator[Matrix, None, None]:
-    # An executor would refuse work once the main thread has ended.
-    wanted: SimpleQueue[bool] = SimpleQueue()
-    ready: SimpleQueue[Any] = SimpleQueue()
-
-    def serve() -> None:
-        try:
-            while wanted.get():
-                ready.put(next(blocks, None))
-        except BaseException as error:
-            ready.put(error)
-
-    # As a daemon it cannot keep the process alive for a pass that was abandoned.
-    reader = Thread(target=serve, name="seraplot-reader", daemon=True)
-    try:
-        reader.start()
-    except RuntimeError:
-        # Python 3.12 starts no thread during shutdown, and a process may be at its limit.
-        yield from blocks
-        return
-    try:
-        wanted.put(True)
-        while (block := ready.get()) is not None:
-            if isinstance(block, BaseException):
-                raise block
-            wanted.put(True)
-            yield block
-    finally:
-        wanted.put(False)
-        reader.join()
-
-
 class FileData(Data):
     """What a model makes of its rows is gathered in memory."""
+
+    # The eps of each column's narrowest type, if its type differs between files.
+    marker_epsilons: Array | None = None
 
     def __init__(self, rows: Rows, names: Labels | None = None) -> None:
         super().__init__(rows, rows.shape, names)
@@ -163,7 +135,8 @@ class FileData(Data):
     def marked(self, marker: float) -> Data:
         if (epsilons := self.column_epsilons) is None:
             return self
-        rows = self.rows.mapped(partial(with_marker, marker, epsilons), self.shape[1], self.rows.dtype)
+        narrowest = epsilons if self.marker_epsilons is None else self.marker_epsilons
+        rows = self.rows.mapped(partial(with_marker, marker, narrowest), self.shape[1], self.rows.dtype)
         return FileData(rows, self.names).typed(epsilons)
 
     def attend(self, call: Call) -> None:
@@ -172,9 +145,13 @@ class FileData(Data):
     def map_rows(self, function: RowFunction) -> Array:
         no_rows = function(np.empty((0, self.shape[1]), self.rows.dtype), 0)
         result = np.empty((self.shape[0], no_rows.shape[1]), no_rows.dtype)
-        with closing(self.rows.blocks()) as blocks:
+
+        def fill(blocks: Iterator[tuple[int, Data]], _: Progress) -> None:
             for start, block in blocks:
                 result[start : start + block.shape[0]] = function(block.native, start)
+
+        with closing(self.rows.blocks()) as blocks:
+            overlapped(blocks, fill)
         return result
 
 

@@ -13,6 +13,7 @@ from . import dask_tasks as tasks
 from . import read
 from .arrays import require_matrix
 from .blocks import stored_dtype
+from .threads import dask_scheduler, is_cluster
 
 # Partial results that one task merges, and so holds at once.
 FAN_IN = 4
@@ -116,9 +117,7 @@ class Chunks:
         return outcome
 
     def _compute(self, graph: Any, root: Any, marks: list[Any], progress: Progress | None) -> Any:
-        from dask.base import get_scheduler
-
-        get = get_scheduler(collections=[self.grid[0][0]])  # type: ignore[no-untyped-call, unused-ignore]
+        get = dask_scheduler(self.grid[0][0])
         if progress is None:
             return get(graph, root)
         stage, weights = ("pass", self.heights) if self.heights else ("chunks", [1] * len(marks))
@@ -130,8 +129,7 @@ class Chunks:
                 done += pending.pop(key)
                 progress(stage, done, total)
 
-        if not hasattr(get, "__self__"):
-            # A local scheduler is a function; a cluster's is a method of its client.
+        if not is_cluster(get):
             from dask.callbacks import Callback
 
             callbacks = [*Callback.active, (None, None, None, finished, None)]
