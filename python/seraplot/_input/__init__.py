@@ -14,6 +14,7 @@ from .._data import Data
 from .._loaded import is_subclass
 from .._types import Labels, Matrix
 from . import arrays
+from .refusals import NotAMatrixError
 
 # The first class that an object belongs to names its reader.
 READERS = {
@@ -51,7 +52,12 @@ def read(X: Matrix, names: Labels | None = None) -> Data:
     """`X` as data. A reader that has unwrapped it passes the `names` that it found for its columns."""
     if is_plain(X):
         return Data(X, X.shape, names)
-    data = X if isinstance(X, Data) else (_reader(X.__class__) or arrays.read)(X)
+    try:
+        data = X if isinstance(X, Data) else (_reader(X.__class__) or arrays.read)(X)
+    except NotAMatrixError as error:
+        # The advice is for the caller's object, not for what a reader has unwrapped.
+        error.advise(X)
+        raise
     if names is not None:
         data.names = names
     return data

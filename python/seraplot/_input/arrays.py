@@ -12,7 +12,8 @@ from .._data import Data
 from .._loaded import is_instance, is_subclass
 from .._types import Array, Matrix
 from .half import bfloat16_cells, stand_in_dtype
-from .refusals import unreadable
+from .refusals import NotAMatrixError, unreadable
+from .threads import computed
 
 ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
@@ -27,10 +28,7 @@ def read(X: Matrix) -> Data:
 
 def require_matrix(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
-        hint = "use X.reshape(-1, 1) for a single feature, or X.reshape(1, -1) for a single sample"
-        if len(shape) > 2:
-            hint = "one sample in each row. If X holds batches, pass iter(X) to IncrementalPCA.fit"
-        raise ValueError(f"X must be a 2-D matrix, but has shape {tuple(shape)}. Reshape your data: {hint}.")
+        raise NotAMatrixError(tuple(shape))
 
 
 def refuse_complex(dtype: np.dtype[Any], name: str = "X") -> None:
@@ -84,7 +82,7 @@ def _with_mask(values: Matrix, name: str) -> Array:
         # Its own conversion turns a null of a dictionary column into one of the values.
         values = values.combine_chunks().to_numpy(zero_copy_only=False)
     elif is_instance(values, "dask.array", "Array"):
-        values = values.compute()
+        values = computed(values)
     elif isinstance(values, Mapping | str | bytes) or is_instance(values, "anndata", "AnnData"):
         # Some of these have `__array__`, only to raise in it.
         raise unreadable(values, name)
