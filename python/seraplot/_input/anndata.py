@@ -8,8 +8,8 @@ from .._data import Data
 from .._loaded import is_instance
 from .._types import Matrix
 from . import blocks
-from .files import hdf5_guard
 from .sparse import checked_sparse
+from .truncation import checked, hdf5_check
 
 # A value and its index.
 ENTRY_BYTES = 12
@@ -34,7 +34,7 @@ def read_csc(X: Matrix) -> Data:
 def _read(X: Matrix, rows: Callable[[int, int], Matrix], chunk_rows: int) -> Data:
     values = X.group["data"]
     if is_instance(values, "h5py", "Dataset"):
-        rows = hdf5_guard(values.file, rows)
+        rows = checked(rows, hdf5_check(values.file))
     row_bytes = max(1, _bytes(X) // max(X.shape[0], 1))
     source = blocks.Slices(rows, X.shape[0], chunk_rows, row_bytes)
     return blocks.FileData(blocks.Rows(X.shape, X.dtype, source, row_bytes, values.shape[0]))

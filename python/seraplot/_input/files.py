@@ -1,7 +1,6 @@
 """Memory maps, h5py datasets, Zarr arrays and netCDF4 variables."""
 
-import os
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from .._types import Array, Matrix
 from . import read
 from .arrays import require_matrix
 from .blocks import read_slices
+from .tables import float_type
+from .truncation import checked, hdf5_check, netcdf_check
 
 # A map up to this size stays in the page cache between passes, so it is treated as memory.
 CACHED_MAP_BYTES = 1 << 30
-
-ReadRows = Callable[[int, int], Matrix]
 
 
 def read_map(X: Array) -> Data:
@@ -49,7 +48,7 @@ def read_hdf5(X: Matrix) -> Data:
         X.read_direct(block, np.s_[start:stop])
         return block
 
-    return read_slices(X.shape, dtype, hdf5_guard(X.file, rows), X.chunks[0] if X.chunks else 1)
+    return read_slices(X.shape, dtype, checked(rows, hdf5_check(X.file)), X.chunks[0] if X.chunks else 1)
 
 
 def read_netcdf(X: Matrix) -> Data:
@@ -60,38 +59,16 @@ def read_netcdf(X: Matrix) -> Data:
         block = X[start:stop]
         if not np.ma.is_masked(block):
             return np.asarray(block)
-        return block.astype(np.result_type(block.dtype, np.float32)).filled(np.nan)
+        return block.astype(float_type([block.dtype])).filled(np.nan)
 
+    path, name, chunks = X.group().filepath(), X.name, X.chunking()
+    try:
+        check = netcdf_check(path, name)
+    except OSError:
+        # A writer may have the missing values in its buffer.
+        with suppress(RuntimeError):
+            X.group().sync()
+        check = netcdf_check(path, name)
     # `scale_factor` changes the type.
     dtype = X[:1].dtype
-    chunks, path = X.chunking(), X.group().filepath()
-    guarded: ReadRows = rows
-    if os.path.isfile(path):
-        path = os.path.abspath(path)
-        guarded = _guard(rows, path, lambda: os.path.getsize(path), os.path.getsize(path))
-    return read_slices(X.shape, dtype, guarded, chunks[0] if isinstance(chunks, list) else 1)
-
-
-def hdf5_guard(file: Any, rows: ReadRows) -> ReadRows:
-    if file.driver not in ("sec2", "windows"):  # the default driver has both names
-        return rows
-
-    def size() -> int:
-        return os.fstat(file.id.get_vfd_handle()).st_size
-
-    # A writer may have allotted space that the file does not have yet.
-    is_settled = file.mode == "r" and not file.swmr_mode
-    opened_size = file.id.get_filesize() - file.userblock_size if is_settled else 0
-    return _guard(rows, file.filename, size, max(opened_size, size()))
-
-
-def _guard(rows: ReadRows, name: str, size: Callable[[], int], expected: int) -> ReadRows:
-    """`rows`, raising if the file has shrunk. HDF5 and netCDF read zeros past its end, without a word."""
-
-    def guarded(start: int, stop: int) -> Matrix:
-        block = rows(start, stop)
-        if (found := size()) < expected:
-            raise OSError(f"{name} was truncated while it was open, from {expected} to {found} bytes")
-        return block
-
-    return guarded
+    return read_slices(X.shape, dtype, checked(rows, check), chunks[0] if isinstance(chunks, list) else 1)
