@@ -176,3 +176,46 @@ def test_the_null_of_pandas_is_a_gap_outside_a_frame_too(tmp_path):
 def test_an_empty_column_is_named(missing):
     with pytest.raises(ValueError, match=r"in column 2 \('c'\); drop"):
         sp.PCA(missing=missing).fit(FRAME.assign(c=np.nan))
+
+
+def grid(side=3):
+    coordinates = {"y": np.arange(3.0), "x": np.arange(float(side))}
+    values = np.random.default_rng(1).standard_normal((20, 3, side))
+    return xr.DataArray(values, coordinates, ("time", "y", "x"), name="field")
+
+
+def without_index(field, order=("y", "x")):
+    return field.stack(cell=order).reset_index("cell")
+
+
+def test_a_stacked_array_without_its_index_is_labelled_by_its_coordinates(tmp_path):
+    pytest.importorskip("netCDF4")
+    field = grid(4)
+    area = np.cos(field.y) * xr.ones_like(field.x)
+    without_index(field.assign_coords(area=area)).to_netcdf(tmp_path / "field.nc")
+    stored, turned = xr.load_dataarray(tmp_path / "field.nc"), without_index(field[:, ::-1])
+    expected = sp.PCA().fit_transform(field.values.reshape(20, -1))
+    for fitted in (stored, field.stack(cell=("y", "x"))):
+        model = sp.PCA().fit(fitted)
+        for same in (stored, without_index(field), field.stack(feature=("y", "x"))):
+            assert_allclose(model.transform(same), expected)
+        with pytest.raises(ValueError, match="same order"):
+            model.transform(turned)
+        with pytest.raises(ValueError, match="index of feature_weight differs"):
+            sp.PCA().fit(fitted, feature_weight=turned.var("time"))
+    with pytest.raises(ValueError, match="index of sample_weight differs"):
+        sp.PCA().fit(stored.T, sample_weight=turned.var("time"))
+    assert_allclose(sp.PCA().fit([*stored[:10], *turned[10:]]).mean_, stored.mean("time"))
+
+
+@pytest.mark.parametrize("stack", [without_index, lambda field, order: field.stack(cell=order)])
+@pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
+def test_a_square_grid_that_is_stacked_the_other_way(stack, estimator, tmp_path):
+    fitted, turned = stack(grid(), ("y", "x")), stack(grid(), ("x", "y"))
+    estimator().fit(fitted).save(tmp_path / "model")
+    model = sp.load(tmp_path / "model")
+    assert_allclose(model.transform(fitted), sp.PCA().fit_transform(fitted.values))
+    for call in (model.transform, sp.IncrementalPCA().partial_fit(fitted).partial_fit(fitted).partial_fit):
+        with pytest.raises(ValueError, match=r"stacked as \('x', 'y'\), but .* \('y', 'x'\)"):
+            call(turned)
+    assert_allclose(model.fit(turned).transform(turned), sp.PCA().fit_transform(turned.values))

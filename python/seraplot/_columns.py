@@ -29,6 +29,8 @@ def record(data: Data) -> dict[str, Any]:
         recorded["feature_names_in_"] = np.array(labels, dtype=object)
     if data.dimensions is not None:
         recorded["_column_dimension"] = data.dimensions[1]
+    if data.levels is not None:
+        recorded["_column_levels"] = data.levels
     return recorded
 
 
@@ -38,6 +40,13 @@ def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
         raise ValueError(
             f"X has a row for each {data.dimensions[0]!r}, but {owner} was fitted with a column for each; "
             "pass X.T"
+        )
+    # On a square grid, the labels alone may not show this.
+    levels = fitted.get("_column_levels", [])
+    if data.levels and data.levels != levels and set(data.levels) == set(levels):
+        raise ValueError(
+            f"the columns of X are stacked as {tuple(data.levels)}, but {owner} was fitted with "
+            f"{tuple(levels)}; stack the dimensions in that order"
         )
     names, expected = data.names, fitted.get("_column_labels")
     if names is not None and expected is not None and _are_comparable(names, fitted):

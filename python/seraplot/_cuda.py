@@ -56,7 +56,7 @@ def place(data: Data, device: str) -> Data:
     library = Torch(None) if device == "torch" else Library(ordinal)
     native = _native.CudaData.from_host(data.native, library.ordinal or 0, library.allocate)
     placed = CudaData(native, data.shape, data.names, library)
-    placed.dimensions = data.dimensions
+    placed.dimensions, placed.levels = data.dimensions, data.levels
     return placed.typed(data.column_epsilons)
 
 

@@ -16,6 +16,8 @@ class Data:
 
     # What the rows and the columns run over, if the container names that.
     dimensions: tuple[str, str] | None = None
+    # The dimensions that were stacked to make the columns, in the order of the parts of each label.
+    levels: list[str] | None = None
     # The eps of each column's own type, if narrow floats were widened to join other columns.
     column_epsilons: Array | None = None
 

@@ -233,8 +233,8 @@ class Decomposition(Estimator, Routing, ABC):
             fitted = fitted | {"_column_labels": None}
         else:
             own_vars(self).pop("feature_names_in_", None)
-        if "_column_dimension" not in fitted:
-            own_vars(self).pop("_column_dimension", None)
+        for name in {"_column_dimension", "_column_levels"} - fitted.keys():
+            own_vars(self).pop(name, None)
         # One update, so that another thread never sees parts of two models.
         own_vars(self).update(fitted)
 

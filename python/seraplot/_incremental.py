@@ -396,7 +396,7 @@ def _add_batches(stream: _Stream, sample_weight: Array, batches: Stream, call: C
 
 
 def _recorded_columns(seen: dict[str, Any]) -> dict[str, Any]:
-    names = ("_column_labels", "_column_dimension", "feature_names_in_")
+    names = ("_column_labels", "_column_dimension", "_column_levels", "feature_names_in_")
     return {name: seen[name] for name in names if name in seen}
 
 

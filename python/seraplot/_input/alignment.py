@@ -7,14 +7,18 @@ from .._data import Data
 from .._loaded import is_instance
 from .._types import Labels, Matrix
 from . import xarray
+from .threads import computed
 
 
 def require_aligned(first: Matrix, second: Matrix, names: tuple[str, str], axis: int = 0) -> None:
     """Refuses `second` if its rows have other labels than `axis` of `first`."""
-    # The index of a Dask collection takes a pass, so it is only computed if there is one to compare it with.
-    if (theirs := _index(second, 0)) is None or (ours := _index(first, axis)) is None:
+    by_coordinates = axis == 1 or all(is_instance(X, "xarray", "DataArray") for X in (first, second))
+    if (theirs := _index(second, 0, by_coordinates)) is None:
         return
-    ours, theirs = (index.compute() if hasattr(index, "compute") else index for index in (ours, theirs))
+    if (ours := _index(first, axis, by_coordinates)) is None:
+        return
+    # The index of a Dask collection takes a pass, so it is only computed if there is one to compare it with.
+    ours, theirs = computed(ours), computed(theirs)
     if len(ours) != len(theirs) or ours.equals(theirs):
         return
     ours, theirs = ours.tolist(), theirs.tolist()
@@ -23,11 +27,14 @@ def require_aligned(first: Matrix, second: Matrix, names: tuple[str, str], axis:
         return
     row = next(row for row, (our, their) in enumerate(zip(ours, theirs, strict=True)) if our != their)
     name, other = names
-    labels = f"{name}.{('index', 'columns')[axis]}" if is_instance(first, "pandas", "DataFrame") else "..."
+    by_label = f"Put it in the order of {name}"
+    is_pandas = is_instance(first, "pandas", "DataFrame") and is_instance(second, "pandas", "Series")
+    if is_pandas and second.index.is_unique and set(ours) <= set(theirs):
+        by_label = f"Pass {other}.loc[{name}.{('index', 'columns')[axis]}]"
     raise ValueError(
         f"the index of {other} differs from the labels of {name}: at position {row} it has {theirs[row]!r}, "
-        f"and {name} has {ours[row]!r}. Pass {other}.loc[{labels}] to match by label, "
-        f"or {other}.to_numpy() to match by position"
+        f"and {name} has {ours[row]!r}. {by_label} to match by label, "
+        f"or pass numpy.asarray({other}) to match by position"
     )
 
 
@@ -42,7 +49,8 @@ def column_labels(X: Matrix) -> Labels | None:
     return list(getattr(X, "columns", ())) or None
 
 
-def _index(X: Matrix, axis: int) -> Any:
+def _index(X: Matrix, axis: int, by_coordinates: bool) -> Any:
+    """With `by_coordinates`, those of a `DataArray` stand in for an index that it lacks."""
     if is_instance(X, "pandas", "DataFrame") or is_instance(X, "pandas", "Series"):
         return X.axes[axis] if axis < X.ndim else None
     if axis == 1:
@@ -50,4 +58,6 @@ def _index(X: Matrix, axis: int) -> Any:
         return (labels := column_labels(X)) and sys.modules["pandas"].Index(labels)
     if is_instance(X, "dask.dataframe", "DataFrame") or is_instance(X, "dask.dataframe", "Series"):
         return X.index
-    return X.indexes.get(X.dims[0]) if is_instance(X, "xarray", "DataArray") and X.ndim else None
+    if not is_instance(X, "xarray", "DataArray") or not X.ndim:
+        return None
+    return xarray.index_along(X, X.dims[0]) if by_coordinates else X.indexes.get(X.dims[0])

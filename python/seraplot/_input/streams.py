@@ -28,7 +28,7 @@ class Stream(Data):
             raise ValueError("X gave no rows. An iterator can be read only once")
         _, batch = first
         super().__init__(None, (0, batch.shape[1]), batch.names)
-        self.dimensions = batch.dimensions
+        self.dimensions, self.levels = batch.dimensions, batch.levels
         self._batches = chain([first], filled)
         self._call = Call()
 
