@@ -78,7 +78,7 @@ def vectors(chunk: Any, width: int, first_row: int) -> Array:
     """One chunk of a column of vectors as a matrix, in place if NumPy has its type."""
     chunk = getattr(chunk, "storage", chunk)
     _require_numbers(chunk.type.value_field.name, chunk.type.value_type)
-    if chunk.null_count or not types.is_fixed_size_list(chunk.type):
+    if chunk.null_count or getattr(chunk.type, "list_size", None) != width:
         lengths = pc.list_value_length(chunk)
         wrong = np.flatnonzero(lengths.to_numpy(zero_copy_only=False) != width)
         if len(wrong):

@@ -1,18 +1,20 @@
 """Parquet files and Arrow data sets, decoded a batch at a time in each pass."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
 from .._data import Data
 from .._types import Array, Matrix
 from . import arrow, blocks
-from .tables import regrouped
+from .tables import float_type, narrow_epsilon, regrouped
 
-# Gives the named columns in order, in record batches of at most so many rows.
-Batches = Callable[[list[str], int], Iterator[Any]]
+# Gives the features in order, in record batches of at most so many rows.
+Batches = Callable[[int], Iterator[Any]]
 # Without a buffer of its own, the reader holds a row group's stored bytes beside its values.
 BUFFER_BYTES = 1 << 20
 # The row groups of one scan are decoded side by side.
@@ -20,50 +22,85 @@ BATCHES_IN_A_SCAN = 2
 
 
 def read_file(X: Matrix) -> Data:
-    def batches(names: list[str], rows: int) -> Iterator[Any]:
+    # By position, as names may repeat.
+    features = arrow.feature_positions(X.schema_arrow)
+
+    def batches(rows: int) -> Iterator[Any]:
         # By default the reader keeps the bytes of all the row groups that it is asked for.
         for group in range(X.num_row_groups):
-            yield from X.iter_batches(rows, [group], names)
+            yield from (batch.select(features) for batch in X.iter_batches(rows, [group]))
 
-    return _read(X.schema_arrow, X.metadata.num_rows, batches)
+    return _read([X.schema_arrow], X.metadata.num_rows, batches)
 
 
 def read_dataset(X: Matrix) -> Data:
     """A threaded scan runs ahead of a slower pass without limit, so each covers only a few row groups."""
-    options: dict[str, Any] = {}
-    if isinstance(getattr(X, "format", None), ds.ParquetFileFormat):
-        options["fragment_scan_options"] = ds.ParquetFragmentScanOptions(
-            use_buffered_stream=True, buffer_size=BUFFER_BYTES, pre_buffer=False
-        )
+    # No public call shows the filter of a data set, or the fragments of one that has a filter.
+    condition = X._scan_options.get("filter")
+    fragments = list(X._get_fragments(condition))
+    schemas = _own_schemas(X.schema, next(X._get_fragments(None), None), fragments)
+    shards = [
+        (fragment, schema, rows)
+        for fragment, schema in zip(fragments, schemas, strict=True)
+        if (rows := fragment.scanner(schema, columns=[], filter=condition, **_options(fragment)).count_rows())
+    ]
+    names = _features(X.schema).names
 
-    try:
-        fragments = list(X.get_fragments())
-    except ValueError:
-        # A filtered data set shows none.
-        fragments = None
-    schema = _widened(X.schema, fragments or [])
-
-    def batches(names: list[str], rows: int) -> Iterator[Any]:
-        if fragments is None:
-            # A serial scan waits, but runs to its end when it is dropped.
-            serial = {"use_threads": False, "batch_readahead": 1, "fragment_readahead": 0}
-            yield from X.to_batches(columns=names, batch_size=rows, **serial, **options)
-            return
-        for fragment in fragments:
+    def batches(rows: int) -> Iterator[Any]:
+        for fragment, schema, _ in shards:
+            options = _options(fragment)
             for part in _parts(fragment, BATCHES_IN_A_SCAN * rows):
-                yield from part.to_batches(schema=schema, columns=names, batch_size=rows, **options)
+                yield from part.to_batches(schema, names, condition, batch_size=rows, **options)
 
-    return _read(schema, X.count_rows(), batches)
+    distinct = list({id(schema): schema for _, schema, _ in shards}.values())
+    return _read(distinct or [X.schema], sum(rows for *_, rows in shards), batches)
 
 
-def _widened(schema: Any, fragments: list[Any]) -> Any:
-    """A data set has the types of its first file, where a column of floats may hold only whole numbers."""
-    whole = {field.name: position for position, field in enumerate(schema) if pa.types.is_integer(field.type)}
-    for physical in (fragment.physical_schema for fragment in fragments if whole):
-        for field in physical:
-            if field.name in whole and pa.types.is_floating(field.type):
-                schema = schema.set(whole.pop(field.name), field.with_type(pa.float64()))
-    return schema
+def _options(fragment: Any) -> dict[str, Any]:
+    """The scan options of the caller's format, with a buffer if they have none."""
+    if not isinstance(fragment, ds.ParquetFileFragment):
+        return {}
+    # The copy lacks the keys of an encrypted file, but the fragment keeps them with its footer.
+    options = copy(fragment.format.default_fragment_scan_options)
+    if not options.use_buffered_stream:
+        options.use_buffered_stream, options.buffer_size, options.pre_buffer = True, BUFFER_BYTES, False
+    return {"fragment_scan_options": options}
+
+
+def _own_schemas(schema: Any, first: Any, fragments: list[Any]) -> list[Any]:
+    """`schema` with the types that each fragment stores. Fragments that agree share one object.
+
+    A data set takes the types of its `first` file, and would cast the others to them. A type that the first
+    file does not have is the caller's choice, and stays.
+    """
+    if first is None:
+        return []
+    declared = {
+        field.name
+        for field in first.physical_schema
+        if field.name in schema.names and field.type not in (pa.null(), schema.field(field.name).type)
+    }
+    physical = [fragment.physical_schema for fragment in fragments]
+    keys = [stored.remove_metadata().serialize().to_pybytes() for stored in physical]
+    layouts = {
+        key: {field.name: field.type for field in stored if field.type != pa.null()}
+        for key, stored in dict(zip(keys, physical, strict=True)).items()
+    }
+
+    def retyped(field: Any, own: Any) -> Any:
+        if field.name in declared:
+            return field
+        if own is None:
+            # The fragment has only nulls here, or no such column: any other fragment's type will do.
+            stored = (types[field.name] for types in layouts.values() if field.name in types)
+            own = next(stored, field.type)
+        return field.with_type(own).with_nullable(True)
+
+    schemas = {
+        key: pa.schema([retyped(field, types.get(field.name)) for field in schema], schema.metadata)
+        for key, types in layouts.items()
+    }
+    return [schemas[key] for key in keys]
 
 
 def _parts(fragment: Any, most_rows: int) -> Iterator[Any]:
@@ -83,25 +120,49 @@ def _parts(fragment: Any, most_rows: int) -> Iterator[Any]:
         yield fragment.subset(row_group_ids=run)
 
 
-def _read(schema: Any, n: int, batches: Batches) -> Data:
-    schema = pa.schema([schema.field(position) for position in arrow.feature_positions(schema)])
-    holds_vectors = arrow.is_one_vector_column(schema)
+def _features(schema: Any) -> Any:
+    return pa.schema([schema.field(position) for position in arrow.feature_positions(schema)])
+
+
+def _read(schemas: list[Any], n: int, batches: Batches) -> Data:
+    """Each batch has the features of one of `schemas`, which differ only in their types."""
+    first, *others = schemas = list(map(_features, schemas))
     if n == 0:
-        return arrow.read_table(schema.empty_table())
+        return arrow.read_table(first.empty_table())
+    holds_vectors = arrow.is_one_vector_column(first)
+    for other in others:
+        if arrow.is_one_vector_column(other) != holds_vectors:
+            raise ValueError(
+                f"column {first.names[0]!r} of X has type {first.types[0]} in one file, "
+                f"and {other.types[0]} in another"
+            )
     if holds_vectors:
-        first = pa.nulls(0, schema.types[0])
-        if not arrow.vector_width(first):
-            first = next(batch for batch in batches(schema.names, blocks.LEAST_ROWS) if len(batch)).column(0)
-        sample = arrow.vectors(first, arrow.vector_width(first), 0)
+        p = arrow.vector_width(pa.nulls(0, first.types[0])) or arrow.vector_width(
+            next(batch for batch in batches(blocks.LEAST_ROWS) if len(batch)).column(0)
+        )
+        dtypes = [arrow.vectors(pa.nulls(0, schema.types[0]), p, 0).dtype for schema in schemas]
     else:
-        sample = arrow.table_values(schema.empty_table())
-    p = sample.shape[1]
+        p, dtypes = len(first), [arrow.table_values(schema.empty_table()).dtype for schema in schemas]
+    dtype = dtypes[0] if len(set(dtypes)) == 1 else np.dtype(float_type(dtypes))
 
     def decoded(height: int) -> Iterator[Array]:
         start = 0
-        for batch in batches(schema.names, height):
-            yield arrow.vectors(batch.column(0), p, start) if holds_vectors else arrow.table_values(batch)
+        for batch in batches(height):
+            values = arrow.vectors(batch.column(0), p, start) if holds_vectors else arrow.table_values(batch)
+            # Integers stay floats in a batch that has a null.
+            yield values.astype(np.promote_types(values.dtype, dtype), copy=False)
             start += len(batch)
 
-    rows = blocks.Rows((n, p), sample.dtype, lambda height: regrouped(decoded(height), height))
-    return blocks.FileData(rows, None if holds_vectors else schema.names).typed(arrow.epsilons(schema))
+    rows = blocks.Rows((n, p), dtype, lambda height: regrouped(decoded(height), height))
+    data = blocks.FileData(rows, None if holds_vectors else first.names)
+    epsilons = np.array(
+        [
+            np.full(p, narrow_epsilon(own)) if (mixed := arrow.epsilons(schema)) is None else mixed
+            for schema, own in zip(schemas, dtypes, strict=True)
+        ]
+    )
+    if (epsilons == narrow_epsilon(dtype)).all():
+        return data
+    # A column is as exact as its widest type, but a marker was rounded to its narrowest.
+    data.marker_epsilons = epsilons.max(axis=0)
+    return data.typed(epsilons.min(axis=0))

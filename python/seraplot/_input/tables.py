@@ -11,6 +11,8 @@ from .._data import Data
 from .._types import Array
 from . import read
 
+NARROW_EPSILONS = {code: float(np.finfo(code).eps) for code in "ef"}
+
 
 def not_numbers(label: object, dtype: object) -> ValueError:
     return ValueError(
@@ -39,12 +41,14 @@ def float_type(dtypes: Iterable[Any]) -> type[np.floating[Any]]:
 
 
 def column_epsilons(dtypes: Iterable[Any]) -> Array | None:
-    """`Data.column_epsilons` for columns of these NumPy types. All but narrow floats count as exact."""
-    codes = [getattr(dtype, "char", "d") for dtype in dtypes]
-    epsilons = {code: float(np.finfo(code).eps) for code in "ef" if code in codes}
-    if not epsilons or set(codes) == {"f"}:
-        return None
-    return np.array([epsilons.get(code, 0.0) for code in codes])
+    """`Data.column_epsilons` for columns of these NumPy types."""
+    epsilons = np.array(list(map(narrow_epsilon, dtypes)))
+    return epsilons if epsilons.any() and (epsilons != NARROW_EPSILONS["f"]).any() else None
+
+
+def narrow_epsilon(dtype: Any) -> float:
+    """The eps of a narrow float, and 0 for all other types, which count as exact."""
+    return NARROW_EPSILONS.get(getattr(dtype, "char", "d"), 0.0)
 
 
 def read_chunks(chunks: list[Array]) -> Data:
