@@ -28,7 +28,7 @@ class Stream(Data):
             raise ValueError("X gave no rows. An iterator can be read only once")
         _, batch = first
         super().__init__(None, (0, batch.shape[1]), batch.names)
-        self.dimensions = batch.dimensions
+        self.dimensions, self.levels = batch.dimensions, batch.levels
         self._batches = chain([first], filled)
         self._call = Call()
 
@@ -43,6 +43,7 @@ class Stream(Data):
                 if _columns.is_labelled_by(columns, _columns.record(batch)):
                     self.names = batch.names
                 self.dimensions = self.dimensions or batch.dimensions
+                self.levels = self.levels or batch.levels
                 batch.attend(self._call)
                 self.column_epsilons = batch.column_epsilons
                 _columns.naming(batch.names, add)(batch.native)
