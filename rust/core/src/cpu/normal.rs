@@ -120,14 +120,12 @@ impl<T: Real> Pass<'_, T> {
         let mut total = (stripe.len() > run).then(|| zeros(rows, columns)).transpose()?;
         let mut update = Update::Replace;
         for run in chunks(stripe, run) {
-            let mut uy_of_run = vec![T::zero(); self.width];
             for rows in chunks(run, self.height) {
-                self.add_rows(rows.clone(), scratch, update, &mut by, &mut uy_of_run)?;
+                self.add_rows(rows.clone(), scratch, update, &mut by, &mut uy)?;
                 self.cx.advance(rows.len())?;
                 update = Update::Add;
             }
             total.iter_mut().for_each(|total| drain_rows(self.cx.simd, &mut by, total));
-            uy.iter_mut().zip(uy_of_run).for_each(|(sum, more)| *sum += more.widen());
         }
         if let Some(total) = total {
             by.assign(total.view())?;
@@ -142,7 +140,7 @@ impl<T: Real> Pass<'_, T> {
         [tile, image]: &mut [Tile<T>; 2],
         update: Update,
         by: &mut Tile<T>,
-        uy: &mut [T],
+        uy: &mut [f64],
     ) -> Result<()> {
         let (a, set) = (self.b, self.cx.simd);
         let (p, height) = (a.shape[1], rows.len());
@@ -199,7 +197,7 @@ kernel! {
         factors: Option<ArrayView1<'_, f64>>,
         u: Option<&[T]>,
         vq: Option<&[T]>,
-        uy: &mut [T],
+        uy: &mut [f64],
     ) {
         for i in 0..y.dim()[0] {
             let (row, u) = (y.row_mut(i), u.map_or(T::one(), |u| u[i]));
@@ -210,7 +208,8 @@ kernel! {
                 let square = T::of(factors[i] * factors[i]);
                 row.iter_mut().for_each(|cell| *cell *= square);
             }
-            axpy(simd, uy, u, row);
+            // This sum is one long chain, and the mean multiplies its error.
+            uy.iter_mut().zip(&*row).for_each(|(sum, cell)| *sum += u.widen() * cell.widen());
         }
     }
 }

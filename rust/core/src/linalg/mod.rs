@@ -29,4 +29,4 @@ pub(crate) use qr::Triangle;
 pub use qr::stack_factors;
 pub(crate) use random::Random;
 pub(crate) use straighten::NearlyOrthonormal;
-pub(crate) use svd::{Svd, squared_svd, svd};
+pub(crate) use svd::{SITS_OUT, Svd, squared_svd, svd};

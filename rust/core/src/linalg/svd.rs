@@ -26,7 +26,7 @@ const WHOLE: usize = 1200;
 const LAYER: f64 = 1e4;
 /// A column with less than this share of the largest squared norm sits a round out, or the eigensolver would mix
 /// it with far larger ones. Its angle to the layer is then below `√(1e4 · 1e-20)`, so the Newton step is exact.
-const SITS_OUT: f64 = 1e-20;
+pub const SITS_OUT: f64 = 1e-20;
 
 /// `u diag(s) vt`, with s descending.
 pub struct Svd {

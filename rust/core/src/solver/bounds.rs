@@ -7,11 +7,15 @@
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
 use super::Survey;
+use super::route::Arithmetic;
 use crate::base::Precision;
+use crate::linalg::SITS_OUT;
 use crate::pass::{Facts, Noise};
 
-/// Fitted: an entry of a Gram matrix that is summed in blocks errs by up to this many `eps dᵢ dⱼ`.
+/// Fitted: an entry of a Gram matrix errs by up to this many `eps dᵢ dⱼ`, if no long chain of sums repeats a term.
 const ENTRY_ROUNDINGS: f64 = 12.0;
+/// Derived: the product kernel adds up to this many terms one by one.
+const TERMS_IN_REGISTERS: usize = 256;
 /// Derived: a symmetric matrix of dimension c with independent errors of size σ has a norm of `2 √c σ` (Wigner).
 const WIGNER: f64 = 2.0;
 /// Derived: sums move to float64 after this many rows, and the errors of such runs are independent.
@@ -72,14 +76,28 @@ pub fn svd_error(rows: usize, dimension: usize) -> f64 {
     (SVD_ROUNDINGS * (dimension as f64).sqrt() + (rows as f64).sqrt()) * f64::EPSILON
 }
 
+/// The squared norm that the error of the peeled SVD is relative to, along v with this `‖v ∘ d‖²`. A round mixes the
+/// directions that its eigensolver cannot resolve, but not with a column that is small enough to sit it out.
+pub fn peeled_svd_size(weighted_square: f64, value: f64, largest: f64) -> f64 {
+    weighted_square + value + eigensolver_error(largest.min(weighted_square / SITS_OUT))
+}
+
 /// The error of an eigenvalue whose square root errs by δ: `(s + δ)² - s²`.
 pub fn squared_error(value: f64, delta: f64) -> f64 {
     delta * (2.0 * value.max(0.0).sqrt() + delta)
 }
 
-/// The relative error of a sum of squares whose terms have this eps.
-pub fn sum_error(epsilon: f64, facts: &Facts) -> f64 {
-    ENTRY_ROUNDINGS * epsilon + REPEATED_TERM * facts.longest_sum as f64 * f64::EPSILON
+/// The error, in `eps dᵢ dⱼ`, of the product of two columns of this many rows. Columns of few distinct values, such
+/// as dummies, repeat their terms.
+fn entry_roundings(rows: usize) -> f64 {
+    ENTRY_ROUNDINGS.max(REPEATED_TERM * rows.min(TERMS_IN_REGISTERS) as f64)
+}
+
+/// The same as a share of `dᵢ dⱼ`, for an operator's sums in this precision. In float32 they end with each run.
+pub fn sum_error(precision: Precision, rows: usize, facts: &Facts) -> f64 {
+    let chain = facts.longest_sum as f64;
+    let chain = if precision == Precision::Single { chain.min(ROWS_PER_RUN) } else { chain };
+    (entry_roundings(rows) + REPEATED_TERM * chain) * precision.epsilon()
 }
 
 /// The greatest relative error of a column's scatter in the survey. Its sums were taken about the origin.
@@ -87,7 +105,7 @@ fn survey_error(survey: &Survey, facts: &Facts) -> f64 {
     let magnified = Zip::from(&survey.moments.squares_about_origin())
         .and(survey.moments.scatter.diagonal())
         .fold(1.0, |most, summed, &scatter| if scatter > 0.0 { (summed / scatter).max(most) } else { most });
-    magnified * sum_error(survey.reading.precision.epsilon(), facts)
+    magnified * sum_error(survey.reading.precision, facts.shape[0], facts)
 }
 
 /// The error of the survey's sum of all eigenvalues. Over many columns, some of the rounding averages out.
@@ -176,8 +194,13 @@ pub struct ProductError {
 }
 
 impl ProductError {
-    /// From `d²`, and from the eigenvalues and their vectors.
-    pub fn new(squares: ArrayView1<f64>, values: ArrayView1<f64>, vectors: ArrayView2<f64>) -> Self {
+    /// From the number of rows and `d²`, and from the eigenvalues and their vectors.
+    pub fn new(
+        rows: usize,
+        squares: ArrayView1<f64>,
+        values: ArrayView1<f64>,
+        vectors: ArrayView2<f64>,
+    ) -> Self {
         /// Fitted: `A v` errs by up to this many `eps Σ |vⱼ| dⱼ`, which no partial sum exceeds. Near copies of a
         /// column, which round alike, are covered by that sum too.
         const SUM_OF_TERMS: f64 = 4.0;
@@ -187,7 +210,7 @@ impl ProductError {
         let along = |(vector, value): (ArrayView1<f64>, &f64)| {
             let terms = (&vector * &norms).abs();
             // Rounding v itself leaks up to `eps s₁` into its image.
-            (ENTRY_ROUNDINGS * terms.dot(&terms).sqrt() + SUM_OF_TERMS * terms.sum() + 2.0 * largest)
+            (entry_roundings(rows) * terms.dot(&terms).sqrt() + SUM_OF_TERMS * terms.sum() + 2.0 * largest)
                 / value.sqrt()
         };
         let relative = epsilon * vectors.columns().into_iter().zip(values).map(along).fold(0.0, f64::max);
@@ -206,6 +229,8 @@ pub struct GramError {
     /// The largest of them, with those of its near copies.
     widest: f64,
     trace: f64,
+    /// What repeated terms add to the roundings of an entry. Sums of integers are exact.
+    repeats: f64,
     noise: Noise,
     rows: usize,
     longest_sum: f64,
@@ -216,11 +241,15 @@ impl GramError {
     pub fn new(
         matrix: ArrayView2<f64>,
         squares: Array1<f64>,
-        precision: Precision,
+        arithmetic: Arithmetic,
         noise: Noise,
         rows: usize,
         facts: &Facts,
     ) -> Self {
+        let (precision, repeats) = match arithmetic {
+            Arithmetic::Int16 => (Precision::Single, 0.0),
+            Arithmetic::Float(precision) => (precision, entry_roundings(rows) - ENTRY_ROUNDINGS),
+        };
         let is_single = precision == Precision::Single;
         let alone = squares.fold(0.0, |widest, &square| square.max(widest));
         Self {
@@ -229,6 +258,7 @@ impl GramError {
             trace: matrix.diag().sum(),
             squares,
             precision,
+            repeats,
             noise,
             rows,
             longest_sum: facts.longest_sum as f64,
@@ -250,7 +280,7 @@ impl GramError {
     /// The norm of the entries' rounding in a subspace of this dimension, for each unit of `d²`.
     fn relative_rounding(&self, dimension: f64) -> f64 {
         let averaging = (self.rows as f64 / ROWS_PER_RUN).sqrt().clamp(1.0, MOST_AVERAGING);
-        self.precision.epsilon() * (ENTRY_ROUNDINGS + WIGNER * dimension.sqrt() / averaging)
+        self.precision.epsilon() * (ENTRY_ROUNDINGS + self.repeats + WIGNER * dimension.sqrt() / averaging)
             + REPEATED_TERM * self.longest_sum * f64::EPSILON
     }
 
@@ -300,8 +330,10 @@ impl GramError {
 
     /// The sum of the eigenvalues that were not kept, if it keeps the promise.
     pub fn discarded(&self, values: ArrayView1<f64>, promise: f64) -> Option<f64> {
-        // The diagonal's errors are independent, except those of repeated terms and of truncation.
-        let independent = SUM_ROUNDINGS * self.precision.epsilon() * self.squares.dot(&self.squares).sqrt();
+        // The diagonal's errors are independent, except those of long float64 sums and of truncation.
+        let independent = (SUM_ROUNDINGS + self.repeats)
+            * self.precision.epsilon()
+            * self.squares.dot(&self.squares).sqrt();
         let alike = SUM_ROUNDINGS * f64::EPSILON * self.trace
             + REPEATED_TERM * self.longest_sum * f64::EPSILON * self.trace
             + self.truncation(self.trace);

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Zip};
 
 use super::Solver;
-use super::bounds::{squared_error, svd_error, weighted_squares};
+use super::bounds::{peeled_svd_size, squared_error, svd_error, weighted_squares};
 use super::dependence::graded_eigenpairs;
 use super::problem::{Problem, Solution};
 use crate::base::Result;
@@ -20,7 +20,9 @@ pub fn solve<B: Backend>(problem: &Problem<B>) -> Result<Solution> {
         false => (squared_svd(cx, r, false)?, 0.0),
     };
     let relative_to = match plan.is_graded {
-        true => weighted_squares(pairs.vectors.view(), survey.null.column_squares()) + &pairs.values,
+        true => Zip::from(&weighted_squares(pairs.vectors.view(), survey.null.column_squares()))
+            .and(&pairs.values)
+            .map_collect(|&square, &value| peeled_svd_size(square, value, pairs.values[0])),
         false => Array1::from_elem(plan.dimension, pairs.values[0]),
     };
     let errors = Zip::from(&pairs.values)

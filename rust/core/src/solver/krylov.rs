@@ -1,13 +1,13 @@
 //! Block Lanczos on `AᵀA`, with one pass over the data for each block.
 
-use ndarray::Zip;
+use ndarray::{Array1, ArrayView2, Zip};
 
 use super::Solver;
 use super::bounds::{self, KRYLOV_SLACK};
 use super::lanczos::{Budget, Found, Lanczos, Promise, Target};
 use super::problem::{Outcome, Problem, Solution};
 use super::route::{Products, Verdict};
-use crate::base::Result;
+use crate::base::{Precision, Result};
 use crate::linalg::Backend;
 use crate::pass::Centring;
 
@@ -38,6 +38,10 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
     };
     let energy = survey.energy();
     let energy_error = bounds::energy_error(survey, &problem.facts);
+    let can_improve = plan.products().any(|other| other > products);
+    let exceeds_promise = |errors: &Array1<f64>, values: &Array1<f64>| {
+        Zip::from(values).and(errors).any(|value, &error| error > plan.promise.max(plan.tol) * value)
+    };
     let target = Target {
         keep: problem.keep,
         tol: plan.tol,
@@ -45,22 +49,46 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         energy_error,
         epsilon,
         mean_size,
-        can_improve: plan.products().any(|other| other > products),
+        can_improve,
         promise: Some(Promise { accuracy: plan.promise, null: &survey.null }),
     };
     Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(|Found { values, vectors, errors }| {
-        // The residuals do not show what the long sums of `Aᵀ (A Q)` add to every Ritz value alike.
-        let errors = errors + values.abs() * bounds::sum_error(reading.precision.epsilon(), &problem.facts);
-        if plan.is_graded
-            && plan.affords_square()
-            && Zip::from(&values).and(&errors).any(|value, &error| error > plan.promise.max(plan.tol) * value)
-        {
+        let rounding = sum_rounding(problem, reading.precision, is_implicit, &values, vectors.view());
+        if can_improve && exceeds_promise(&rounding, &values) {
+            return Err(Verdict::TooCoarse);
+        }
+        let errors = errors + &rounding;
+        if plan.is_graded && plan.affords_square() && exceeds_promise(&errors, &values) {
             return Err(Verdict::Unresolved);
         }
-        let error = energy_error + bounds::ritz_sum_error(epsilon, energy, mean_size);
+        let error = energy_error + bounds::ritz_sum_error(epsilon, energy, mean_size) + rounding.sum();
         let discarded = Solution::rest(energy, &values, error, plan.promise);
         // Only this pass is known to do with less than the data's own precision.
         let precision = reading.precision.max(plan.precision);
         Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov })
     }))
+}
+
+/// How far the long sums of `Aᵀ (A Q)` can move each Ritz value, which the residuals do not show. Along v they err
+/// relative to `‖v ∘ d‖ ‖A q‖`, for the basis vectors q that v is made of.
+fn sum_rounding<B: Backend>(
+    Problem { survey, plan, facts, .. }: &Problem<B>,
+    precision: Precision,
+    is_implicit: bool,
+    values: &Array1<f64>,
+    vectors: ArrayView2<f64>,
+) -> Array1<f64> {
+    let singular = values.abs().sqrt();
+    let along = match plan.transposed {
+        true => singular.clone(),
+        false => bounds::weighted_squares(
+            vectors,
+            &(survey.late_squares(is_implicit) + survey.null.column_squares()),
+        )
+        .sqrt(),
+    };
+    // The image of a random start vector. In float64 the eigensolver's term covers it.
+    let start =
+        if precision == Precision::Single { (survey.energy() / plan.dimension as f64).sqrt() } else { 0.0 };
+    along * (singular + start) * bounds::sum_error(precision, plan.rows, facts)
 }

@@ -153,13 +153,18 @@ impl Survey {
         self.unit / self.moments.weight.one.sqrt()
     }
 
-    /// What centring adds to `s₁` in the rounding of a product. Implicit centring subtracts the whole mean late.
-    /// Explicit centring still does so with the offset, which for sparse data is most of the mean.
+    /// What each column's squares hold of the mean, if that is subtracted after a product. Implicit centring leaves
+    /// all of it until then. Explicit centring leaves the offset, which for sparse data is most of it.
+    pub fn late_squares(&self, is_implicit: bool) -> Array1<f64> {
+        let late = if is_implicit { self.scaled_mean() } else { self.moments.centre.offset.clone() };
+        let weight = if self.goal.centre { self.moments.weight() } else { 0.0 };
+        late.mapv_into(|mean| weight * mean * mean)
+    }
+
+    /// What the [late squares](Self::late_squares) add to `s₁` in the rounding of a product.
     pub fn mean_size(&self, is_implicit: bool) -> f64 {
-        let rows_per_column = self.moments.weight() / self.null.column_squares().len() as f64;
-        let late = if is_implicit { &self.scaled_mean() } else { &self.moments.centre.offset };
-        let squares = if self.goal.centre { late.dot(late) } else { 0.0 };
-        (squares * rows_per_column.max(1.0)).sqrt()
+        let late = self.late_squares(is_implicit);
+        (late.sum() / self.moments.weight().min(late.len() as f64)).sqrt()
     }
 
     /// The sum of squares about the mean.

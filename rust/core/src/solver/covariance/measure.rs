@@ -67,7 +67,7 @@ impl Covariance<'_> {
         let next = width.min(found.values.len() - 1);
         let outside = found.values[next] + found.errors[next] + self.error.beyond(spanned);
         let span = Cpu.upload(cx, found.vectors.slice(s![.., ..width]))?;
-        let rounding = ProductError::new(self.matrix.diag(), spanned, span.view());
+        let rounding = ProductError::new(plan.rows, self.matrix.diag(), spanned, span.view());
         let Some(rest) = self.rest_beyond(&plan, spanned.slice(s![..k])) else { return Ok(None) };
         if outside >= spanned[k - 1] || rounding.relative >= plan.promise {
             return Ok(None);

@@ -38,14 +38,10 @@ impl<'a> Covariance<'a> {
     pub fn form<B: Backend>(problem: &Problem<'a, B>, arithmetic: Arithmetic) -> Result<Self> {
         let Problem { cx, survey, plan, .. } = *problem;
         let (precision, quantized) = match arithmetic {
-            Arithmetic::Int16 => (Precision::Single, Some(Dither::default())),
+            Arithmetic::Int16 => (plan.precision, Some(Dither::default())),
             Arithmetic::Float(precision) => (precision, None),
         };
-        let reading = || Reading {
-            precision: if quantized.is_some() { plan.precision } else { precision },
-            quantized,
-            ..problem.reading.clone()
-        };
+        let reading = || Reading { precision, quantized, ..problem.reading.clone() };
         // The mean comes from the pass that made the scatter, which may be more precise than the survey.
         let mean_of = |moments: &Moments| {
             (!survey.goal.centre)
@@ -54,7 +50,7 @@ impl<'a> Covariance<'a> {
         let (matrix, mean, squares, noise) = match &survey.moments.scatter {
             _ if plan.transposed => {
                 let Gram { matrix, noise } = problem.pass().gram(cx, &reading())?;
-                let squares = late_squares(problem) + matrix.diag();
+                let squares = late_row_squares(problem) + matrix.diag();
                 (CowArray::from(matrix), None, squares, noise)
             }
             Scatter::Full(scatter) if survey.arithmetic == Some(arithmetic) => {
@@ -75,7 +71,7 @@ impl<'a> Covariance<'a> {
             }
             None => (matrix, None),
         };
-        let error = GramError::new(matrix.view(), squares, precision, noise, plan.rows, &problem.facts);
+        let error = GramError::new(matrix.view(), squares, arithmetic, noise, plan.rows, &problem.facts);
         Ok(Self { matrix, terms, arithmetic, error, doubtful: None, to_measure: None })
     }
 
@@ -181,7 +177,7 @@ impl<'a> Covariance<'a> {
 }
 
 /// What each row of X adds to its sum of squares, and so to the rounding, if the mean is subtracted afterwards.
-fn late_squares<B: Backend>(Problem { reading, facts, plan, .. }: &Problem<B>) -> Array1<f64> {
+fn late_row_squares<B: Backend>(Problem { reading, facts, plan, .. }: &Problem<B>) -> Array1<f64> {
     let late = reading.centre().filter(|_| facts.subtracts_offset_late);
     let squares = late.map_or(0.0, |centre| centre.offset.dot(&centre.offset));
     match &reading.weights {
