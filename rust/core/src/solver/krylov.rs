@@ -57,7 +57,8 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         if can_improve && exceeds_promise(&rounding, &values) {
             return Err(Verdict::TooCoarse);
         }
-        let errors = errors + &rounding;
+        // An error as large as the residual needs a cluster that is not resolved, so the two bounds do not add up.
+        let errors = Zip::from(&errors).and(&rounding).map_collect(|error, &rounding| error.max(rounding));
         if plan.is_graded && plan.affords_square() && exceeds_promise(&errors, &values) {
             return Err(Verdict::Unresolved);
         }

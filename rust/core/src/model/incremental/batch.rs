@@ -42,9 +42,12 @@ impl<O: Operator> Batch<'_, O> {
                 Check::Passed => return Ok(Some(sum)),
                 Check::Failed => break,
                 Check::Dependent(next) => {
+                    substitution = substitution.then(cx, &next)?;
+                    if !substitution.is_reversible(cx, squares)? {
+                        break;
+                    }
                     earlier =
                         earlier.map(|earlier| earlier.substituted(cx, &next).map(Cow::Owned)).transpose()?;
-                    substitution = substitution.then(cx, &next)?;
                 }
             }
         }

@@ -69,7 +69,7 @@ impl CheckedGram {
     /// The same rows after a further substitution. Combining columns combines their errors.
     pub(super) fn substituted(&self, cx: &Context, next: &Substitution) -> Result<Self> {
         let matrix = next.congruence(cx, copy(self.matrix.view())?)?;
-        Ok(Self::new(matrix, self.substitution.then(cx, next)?, exposure_after(next, &self.exposure)))
+        Ok(Self::new(matrix, self.substitution.then(cx, next)?, next.squares_after(&self.exposure)))
     }
 
     /// Tests `G ⪰ τ diag(e)`, unless the allowance still covers it. `squares` holds `d²` of the columns of X.
@@ -142,9 +142,13 @@ impl CheckedGram {
         self.substitution.inverse(cx)?.congruence(cx, copy(self.matrix.view())?)
     }
 
-    /// The exposure of the columns of [`Self::gram`].
-    pub(super) fn gram_exposure(&self, cx: &Context) -> Result<Array1<f64>> {
-        Ok(exposure_after(&self.substitution.inverse(cx)?, &self.exposure))
+    /// The exposure of the columns of [`Self::gram`], whose squared norms are `squares`.
+    pub(super) fn gram_exposure(&self, cx: &Context, squares: &Array1<f64>) -> Result<Array1<f64>> {
+        let inverse = self.substitution.inverse(cx)?;
+        let mut exposure = inverse.squares_after(&self.exposure);
+        let trips = self.substitution.round_trip(&inverse, squares);
+        self.substitution.columns.iter().for_each(|&j| exposure[j] += trips[j].sqrt() * squares[j].sqrt());
+        Ok(exposure)
     }
 
     /// A square R with `RᵀR = XᵀX`: `Λ^½ Uᵀ diag(√e) T⁻¹`, from the eigenpairs of the matrix at unit exposure.
@@ -169,16 +173,6 @@ pub(super) fn scale_both_sides(matrix: &mut Array2<f64>, gain: &Array1<f64>) {
     Zip::from(matrix.rows_mut())
         .and(gain)
         .for_each(|mut row, a| row.zip_mut_with(gain, |cell, b| *cell = *cell * a * b));
-}
-
-fn exposure_after(substitution: &Substitution, exposure: &Array1<f64>) -> Array1<f64> {
-    let mut after = exposure.clone();
-    substitution
-        .columns
-        .iter()
-        .zip(weighted_squares(substitution.vectors.view(), exposure))
-        .for_each(|(&j, combined)| after[j] = combined);
-    after
 }
 
 /// `‖M‖²`, within a factor of about 2, by power steps on a random block.

@@ -40,7 +40,8 @@ impl Summary {
             },
             "the columns of X vary by less than {LEAST_SPREAD:e}, the limit of IncrementalPCA; rescale X"
         );
-        let exposure = self.gram.as_ref().map(|gram| gram.gram_exposure(cx)).transpose()?;
+        let exposure =
+            self.gram.as_ref().map(|gram| gram.gram_exposure(cx, &self.marginals.squares())).transpose()?;
         let magnified = exposure.map_or(1.0, |exposure| {
             Zip::from(&exposure).and(&self.marginals.squares()).fold(1.0, |most, exposure, &square| {
                 if square > 0.0 { (exposure / square).max(most) } else { most }
@@ -58,6 +59,8 @@ impl Summary {
         // The rows were read once, whatever was asked of their summary.
         pca.report.passes = 1;
         if op.root.get().is_some() {
+            // The root's columns err by as much more as the substitution has magnified their rounding.
+            pca.report.error *= magnified.sqrt();
             pca.report.error += match solver {
                 Solver::Auto => correlation_error(0.0) / STREAM_MARGIN,
                 // Nothing has checked that the Gram matrix holds what its root is asked for.

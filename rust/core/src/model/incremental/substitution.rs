@@ -1,9 +1,10 @@
 //! A change of variables `Z = X T` that replaces a few columns of X by combinations of columns.
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 
-use crate::base::{Context, Result, zeros};
+use crate::base::{Context, Precision, Result, zeros};
 use crate::linalg::{copy, cross_product, invert_triangle, matmul, select_columns};
+use crate::solver::bounds::weighted_squares;
 
 /// A unit upper triangular T that differs from the identity in a few columns.
 #[derive(Clone, Debug)]
@@ -93,6 +94,28 @@ impl Substitution {
         // Those rows of the formula come to the corner's inverse.
         self.columns.iter().zip(corner.rows()).for_each(|(&j, row)| vectors.row_mut(j).assign(&row));
         Ok(Self { columns: self.columns.clone(), vectors })
+    }
+
+    /// The squared sizes of the errors of the columns of `X T`, if those of X are independent and have these.
+    pub(super) fn squares_after(&self, squares: &Array1<f64>) -> Array1<f64> {
+        let mut after = squares.clone();
+        let combined = weighted_squares(self.vectors.view(), squares);
+        self.columns.iter().zip(combined).for_each(|(&j, combined)| after[j] = combined);
+        after
+    }
+
+    /// The squared norms that the rounding of `(X T) T⁻¹` is relative to, given those of the columns of X.
+    pub(super) fn round_trip(&self, inverse: &Self, squares: &Array1<f64>) -> Array1<f64> {
+        inverse.squares_after(&self.squares_after(squares))
+    }
+
+    /// Whether each column of X, of these squared norms, comes back from `X T` with digits to spare. It does not if
+    /// the columns that replace it nearly depend on each other in turn.
+    pub(super) fn is_reversible(&self, cx: &Context, squares: &Array1<f64>) -> Result<bool> {
+        const SPARE: f64 = 1e-3;
+        let most = (SPARE * Precision::Double.promise() / f64::EPSILON).powi(2);
+        let trips = self.round_trip(&self.inverse(cx)?, squares);
+        Ok(trips.iter().zip(squares).all(|(&trip, square)| trip <= most * square))
     }
 
     fn to_matrix(&self) -> Result<Array2<f64>> {

@@ -99,7 +99,7 @@ impl Summary {
             Some(gram) if rows <= p => Some(Cow::Owned(CheckedGram::new(
                 gram.gram(cx)?,
                 Substitution::none(p),
-                gram.gram_exposure(cx)?,
+                gram.gram_exposure(cx, &self.marginals.squares())?,
             ))),
             gram => gram.as_ref().map(Cow::Borrowed),
         })

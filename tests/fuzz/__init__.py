@@ -1,0 +1,1 @@
+"""Seeded random fits, held against a long-double reference. `python -m fuzz --help`, in this folder's parent."""

@@ -1,0 +1,182 @@
+"""The promise of docs/accuracy.md, and `report_.error`, against the true error of one case."""
+
+import numpy as np
+from reference import PROMISE, STABLE_EPS_MULTIPLE
+
+import seraplot as sp
+
+from .exact import EPS64, Exact
+
+# A variance may be 0 only up to this many eps of the stored values: three times their rounding, and a tenth more.
+NULL_ROUNDINGS = 0.66
+# Columns whose norms differ by more than this cost each other no further digits.
+UNIT_RANGE = 1e6
+
+
+def require(errors, allowed, what):
+    errors, allowed = np.broadcast_arrays(np.abs(np.atleast_1d(errors)), allowed)
+    for place in np.argwhere(~(errors <= allowed))[:1]:
+        at = tuple(place)
+        raise AssertionError(f"{what} {place}: off by {errors[at]:.3g}, of {allowed[at]:.3g} allowed")
+
+
+class Judge:
+    """What each result may differ by from the exact one."""
+
+    def __init__(self, exact):
+        self.exact, self.s = exact, exact.s
+        self.eps, self.promise = np.finfo(exact.dtype).eps.item(), PROMISE[exact.dtype.name]
+        own = exact.along(exact.norms) + exact.s
+        # What float64 arithmetic may round relative to: s₁, as far as other columns' units may count.
+        size = np.minimum(exact.s[0], UNIT_RANGE * own + 1e3 * EPS64 * exact.s[0])
+        self.arithmetic = 10 * np.sqrt(len(exact.s)) * EPS64 * size
+        # A backward-stable SVD's error in a singular value. Directions mix as far as it reaches across their gap.
+        stable = np.maximum(self.arithmetic, STABLE_EPS_MULTIPLE * self.eps * np.minimum(exact.s[0], own))
+        gaps = np.abs(exact.s[:, None] - exact.s)
+        self.stable = (stable * stable / np.maximum(gaps, stable + np.finfo(float).tiny)).max(axis=1)
+        stored = np.minimum(NULL_ROUNDINGS * exact.stored_eps * exact.along(exact.raw_norms), 0.011 * own)
+        self.null_level = np.maximum(2 * self.arithmetic, stored)
+        # The reference's own error in a singular value.
+        self.blur = 20 * EPS64 * exact.s + EPS64 / 500 * own
+
+    def allowed(self, places):
+        """In the squares of these singular values."""
+        s, stable = self.s[places], self.stable[places]
+        return self.promise * s**2 + stable * (2 * s + stable) + (2 * self.arithmetic[places]) ** 2
+
+    def places(self, found):
+        """The exact singular value that each found one above 0 stands for. Those between must be null."""
+        may_be_null = self.s <= self.null_level
+        places, place = [], 0
+        for left, value in zip(range(np.count_nonzero(found), 0, -1), found, strict=False):
+            while (
+                place + left < len(self.s)
+                and may_be_null[place]
+                and abs(self.s[place] - value) > 1e-4 * value
+                and abs(self.s[place + 1] - value) < abs(self.s[place] - value)
+            ):
+                place += 1
+            places.append(place)
+            place += 1
+        skipped = np.delete(np.arange(max(place, len(found))), places)
+        require(self.s[skipped], self.null_level[skipped], "a null direction")
+        return np.array(places, int)
+
+    def singular_values(self, found, report=None):
+        found = found.astype(float)
+        assert (np.diff(found) <= 0).all(), "the singular values do not descend"
+        places = self.places(found)
+        s, errors = self.s[places], found[: len(places)] ** 2 - self.s[places] ** 2
+        require(errors, self.allowed(places), "a squared singular value")
+        if report is not None:
+            bound = report.error * np.maximum(s, found[: len(places)]) ** 2
+            require(errors, bound + self.blur[places] * (2 * s + self.blur[places]), "against report_.error")
+        return places
+
+    def axes(self, components, places):
+        """Orthonormal, and each carries its singular value. Gives those that are not null, as columns."""
+        V = components.astype(float)
+        require(V @ V.T - np.eye(len(V)), max(1e-9, 30 * self.eps), "the axes' products")
+        V = V[: len(places), self.exact.columns].T
+        squares = ((self.exact.A.astype(float) @ V) ** 2).sum(axis=0)
+        require(squares - self.s[places] ** 2, 2 * self.allowed(places), "the squares of the scores")
+        return V
+
+    def discarded(self, found, places):
+        rest = np.delete(np.arange(len(self.s)), places)
+        nulls = rest[self.s[rest] <= self.null_level[rest]]
+        squares = (self.s[rest] ** 2).sum()
+        if found == 0:
+            require(
+                squares,
+                (self.null_level[rest] ** 2).sum() * max(1, self.exact.A.shape[1] / len(self.s)),
+                "a null rest",
+            )
+        else:
+            require(
+                found - squares,
+                self.allowed(rest).sum() + (self.s[nulls] ** 2).sum(),
+                "the discarded variance",
+            )
+
+
+def check_count(case, model, judge):
+    exact, ratios = judge.exact, model.explained_variance_ratio_.astype(float)
+    if not isinstance(case.k, float):
+        assert model.n_components_ == (case.k or min(exact.A.shape)), f"{model.n_components_} components"
+    elif ratios.all() and (judge.s > judge.null_level)[len(ratios) :].any():
+        assert ratios[:-1].sum() - judge.promise <= case.k <= ratios.sum() + judge.promise, "the fraction"
+
+
+def check_pca(case, model, judge):
+    exact = judge.exact
+    check_count(case, model, judge)
+    places = judge.singular_values(model.singular_values_, model.report_)
+    judge.singular_values(np.sqrt(model.explained_variance_.astype(float) * exact.degrees))
+    judge.singular_values(np.sqrt(model.explained_variance_ratio_.astype(float) * exact.scatter))
+    judge.axes(model.components_, places)
+    if model.n_components_ < min(exact.A.shape):
+        others = exact.A.shape[1] - model.n_components_
+        judge.discarded(float(model.noise_variance_) * exact.degrees * others, places)
+    allowed = 2 * judge.eps * np.abs(exact.mean) + judge.promise * exact.std
+    require(model.mean_[exact.columns] - exact.mean, allowed, "the mean")
+    return places
+
+
+def check_truncated_svd(case, model, judge):
+    exact = judge.exact
+    check_count(case, model, judge)
+    places = judge.singular_values(model.singular_values_, model.report_)
+    V = judge.axes(model.components_, places)
+    spreads, stable = np.linalg.norm(exact.centred.astype(float) @ V, axis=0), judge.stable[places]
+    allowed = judge.promise * spreads**2 + stable * (2 * spreads + stable)
+    found = model.explained_variance_[: len(places)].astype(float) * exact.weight
+    require(found - spreads**2, allowed, "the variance of the scores")
+    return places
+
+
+def check_scores(scores, places, judge):
+    weighted = np.asarray(scores, float)[judge.exact.rows, : len(places)] * judge.exact.roots.astype(float)
+    require((weighted**2).sum(axis=0) - judge.s[places] ** 2, 2 * judge.allowed(places), "the scores")
+
+
+def check_svd(factors, judge):
+    U, s, Vt = (np.asarray(factor, float) for factor in factors)
+    places = judge.singular_values(s)
+    V = judge.axes(Vt, places)
+    require(U.T @ U - np.eye(len(s)), max(1e-9, 30 * judge.eps), "the left vectors' products")
+    misses = np.linalg.norm(judge.exact.A.astype(float) @ V - (U * s)[:, : len(places)], axis=0)
+    require(
+        misses, judge.promise * judge.s[places] + STABLE_EPS_MULTIPLE * judge.eps * judge.s[0], "X v - s u"
+    )
+
+
+def check(case):
+    """Raises an AssertionError that names what is wrong. Gives the steps of the fit, where it has a report."""
+    judge = Judge(Exact(case.X, case.centres, case.scale, case.row_weights, case.column_weights))
+    weights = {"sample_weight": case.row_weights, "feature_weight": case.column_weights}
+    with case.held() as X:
+        if case.estimator == "svd":
+            check_svd(sp.svd(X, case.k, solver=case.solver), judge)
+            return ()
+        if case.estimator == "batch_pca":
+            fits = sp.batch_pca(X[None], case.k)
+            found = np.sqrt(fits.explained_variance[0].astype(float) * judge.exact.degrees)
+            judge.axes(fits.components[0], judge.singular_values(found))
+            return ()
+        if case.estimator == "IncrementalPCA":
+            model = case.stream()
+            scores = model.transform(X)
+        elif case.estimator == "PCA":
+            model = sp.PCA(case.k, svd_solver=case.solver, scale=case.scale)
+            scores = model.fit_transform(X, **weights)
+        else:
+            model = sp.TruncatedSVD(case.k, algorithm=case.solver)
+            scores = model.fit_transform(X, **weights)
+        check_model = check_pca if case.centres else check_truncated_svd
+        try:
+            check_scores(scores, check_model(case, model, judge), judge)
+        except AssertionError as error:
+            error.add_note(", ".join(model.report_.steps))
+            raise
+        return model.report_.steps

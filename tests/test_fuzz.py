@@ -1,0 +1,45 @@
+"""The quick share of `make fuzz`, and proof that its checks can fail."""
+
+import numpy as np
+import pytest
+from fuzz.cases import draw
+from fuzz.checks import Judge, check
+from fuzz.exact import HAS_LONG_DOUBLE, Exact
+from numpy.testing import assert_allclose
+from reference import gaussian
+from scipy.linalg import hadamard
+
+import seraplot as sp
+
+pytestmark = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is no wider than float64")
+
+
+@pytest.mark.parametrize("seed", range(800))
+def test_a_random_fit_keeps_the_promise_and_its_reported_bound(seed):
+    case = draw(seed, most_cells=30_000)
+    print(case.words)
+    check(case)
+
+
+def test_the_reference_resolves_what_float64_cannot():
+    # Hadamard matrices are orthogonal, and these products of theirs are exact.
+    s = 2.0 ** np.array([0, -15, -30, -45])
+    X = hadamard(64)[:, :4] * s @ hadamard(4)
+    for matrix in (X, X.T):
+        assert_allclose(Exact(matrix, centre=False).s, 16 * s, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("factors", "complaint"),
+    [
+        ([1, 1 + 1e-7, 1], "a squared singular value"),
+        ([1, 1 + 1e-10, 1], "against report_.error"),
+        ([1, 1, 0], "a null direction"),
+    ],
+)
+def test_a_wrong_value_is_caught(factors, complaint):
+    X = gaussian(0, 100, 3)
+    model, judge = sp.PCA(3).fit(X), Judge(Exact(X, centre=True))
+    judge.singular_values(model.singular_values_, model.report_)
+    with pytest.raises(AssertionError, match=complaint):
+        judge.singular_values(model.singular_values_ * factors, model.report_)
