@@ -1,1 +1,1 @@
-"""Seeded random fits, held against a long-double reference. `python -m fuzz --help`, in this folder's parent."""
+"""Seeded random fits, held against a long-double reference. `make fuzz` runs them."""

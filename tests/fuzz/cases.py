@@ -112,7 +112,7 @@ def draw(seed, most_cells=np.inf):
     while n * p > most_cells or (is_stream and p > WIDEST_STREAM):
         n, p = tables.shape(rng)
     X, words = tables.table(rng, n, p)
-    # Only a few components of a large table under "auto" reach the quickest routes, so those are drawn more often.
+    # Only a few components of a large table under "auto" reach the quickest routes, so favour those.
     quick = 4 if n * p > LARGE else 1
 
     takes_weights = estimator not in ("svd", "batch_pca")

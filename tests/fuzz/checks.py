@@ -7,7 +7,7 @@ import seraplot as sp
 
 from .exact import EPS64, Exact
 
-# A variance may be 0 only up to this many eps of the stored values: three times their rounding, and a tenth more.
+# The null rule's share of the stored values' eps, and a tenth more.
 NULL_ROUNDINGS = 0.66
 # Columns whose norms differ by more than this cost each other no further digits.
 UNIT_RANGE = 1e6
@@ -29,8 +29,12 @@ class Judge:
         own = exact.along(exact.norms) + exact.s
         # What float64 arithmetic may round relative to: s₁, as far as other columns' units may count.
         size = np.minimum(exact.s[0], UNIT_RANGE * own + 1e3 * EPS64 * exact.s[0])
+        n, p = exact.A.shape
+        # Wide data is transposed, which mixes its columns, unless a few of them dwarf all others.
+        if n < p and np.linalg.norm(np.sort(exact.norms)[:-9]) > exact.norms.max() / UNIT_RANGE:
+            size = np.full(n, 2 * exact.s[0])
         self.arithmetic = 10 * np.sqrt(len(exact.s)) * EPS64 * size
-        # A backward-stable SVD's error in a singular value. Directions mix as far as it reaches across their gap.
+        # A backward-stable SVD's error in a singular value. Directions mix where it spans their gap.
         stable = np.maximum(self.arithmetic, STABLE_EPS_MULTIPLE * self.eps * np.minimum(exact.s[0], own))
         gaps = np.abs(exact.s[:, None] - exact.s)
         self.stable = (stable * stable / np.maximum(gaps, stable + np.finfo(float).tiny)).max(axis=1)
@@ -152,7 +156,7 @@ def check_svd(factors, judge):
 
 
 def check(case):
-    """Raises an AssertionError that names what is wrong. Gives the steps of the fit, where it has a report."""
+    """Raises an AssertionError that names what is wrong. Gives the steps of the fit, if it has any."""
     judge = Judge(Exact(case.X, case.centres, case.scale, case.row_weights, case.column_weights))
     weights = {"sample_weight": case.row_weights, "feature_weight": case.column_weights}
     with case.held() as X:

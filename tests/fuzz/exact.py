@@ -9,7 +9,7 @@ HAS_LONG_DOUBLE = np.finfo(np.longdouble).eps < EPS64 / 1000
 
 
 def jacobi_svd(A, has_graded_rows):
-    """s and V of a tall matrix, with errors relative to each column, and row if need be (LAPACK's `dgejsv`)."""
+    """s and V of a tall matrix by LAPACK's `dgejsv`, whose errors are relative to each row and column."""
     A = A if has_graded_rows else np.linalg.qr(A, mode="r")
     s, _, V, work, _, info = scipy.linalg.lapack.dgejsv(A, joba=2, jobu=3, jobv=0, jobr=0)
     assert info == 0

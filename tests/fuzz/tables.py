@@ -143,7 +143,7 @@ def table(rng, n, p):
     X = SPECTRA[spectrum](rng, n, p)
     X /= X.std() or 1
     if dtype.kind == "b":
-        return X > pick(rng, [-1.5, 0, 1.5]), f"bool, {spectrum}"
+        return pick(rng, [-1.5, 0, 1.5]) < X, f"bool, {spectrum}"
     if dtype.kind in "iu":
         largest = min(np.iinfo(dtype).max, 2**53)
         X = (X + MEANS[means](rng, p, np.log10(largest))) * UNITS[units](rng, p, 1)

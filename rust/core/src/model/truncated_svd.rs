@@ -6,6 +6,7 @@ use super::{Rank, whole_columns, whole_shape};
 use crate::base::{Context, Result, require};
 use crate::linalg::{Backend, cross_product, select_columns};
 use crate::pass::{Centring, Operator, Scatter};
+use crate::solver::bounds::scatter_errors;
 use crate::solver::{Decomposition, Goal, Options, Report, Want, Weighting, decompose};
 
 /// A variance below this share of its column's mean square has lost too much to the subtraction.
@@ -92,15 +93,29 @@ fn score_scatters<O: Operator>(
         (0..values.len()).filter(|&i| values[i] > 0.0 && scatters[i] < CANCELLATION * values[i]).collect();
     if !doubtful.is_empty() {
         let axes = select_columns(spectrum.axes.t(), &doubtful)?;
-        let image = if let Scatter::Full(scatter) = &survey.moments.scatter {
-            cross_product(cx, scatter.view(), axes.view())?
-        } else {
-            report.steps.push("variances");
-            report.passes += 1;
-            let centred = survey.reading.centred(Centring::Explicit(survey.moments.centre.clone()));
-            op.backend().download(op.normal(cx, &centred, &op.backend().upload(cx, axes.view())?)?)?
+        let along = |image: Array2<f64>| (image * &axes).sum_axis(Axis(0));
+        let surveyed = match &survey.moments.scatter {
+            Scatter::Full(scatter) => Some(along(cross_product(cx, scatter.view(), axes.view())?)),
+            Scatter::Diagonal(_) => None,
         };
-        doubtful.iter().zip((image * axes).sum_axis(Axis(0))).for_each(|(&i, scatter)| scatters[i] = scatter);
+        let keeps_promise = |found: &Array1<f64>| {
+            let errors = scatter_errors(survey, &op.facts(), axes.view(), found);
+            errors.iter().zip(found).all(|(&error, found)| error <= survey.precision.promise() * found)
+        };
+        let found = match surveyed.filter(keeps_promise) {
+            Some(found) => found,
+            None => {
+                report.steps.push("variances");
+                report.passes += 1;
+                let centred = survey.reading.centred(Centring::Explicit(survey.moments.centre.clone()));
+                along(op.backend().download(op.normal(
+                    cx,
+                    &centred,
+                    &op.backend().upload(cx, axes.view())?,
+                )?)?)
+            }
+        };
+        doubtful.iter().zip(found).for_each(|(&i, scatter)| scatters[i] = scatter);
     }
     Ok(scatters.mapv(|scatter| scatter.max(0.0)))
 }

@@ -10,7 +10,7 @@ use super::Survey;
 use super::route::Arithmetic;
 use crate::base::Precision;
 use crate::linalg::SITS_OUT;
-use crate::pass::{Facts, Noise};
+use crate::pass::{Facts, Moments, Noise};
 
 /// Fitted: an entry of a Gram matrix errs by up to this many `eps dᵢ dⱼ`, if no long chain of sums repeats a term.
 const ENTRY_ROUNDINGS: f64 = 12.0;
@@ -106,6 +106,26 @@ fn survey_error(survey: &Survey, facts: &Facts) -> f64 {
         .and(survey.moments.scatter.diagonal())
         .fold(1.0, |most, summed, &scatter| if scatter > 0.0 { (summed / scatter).max(most) } else { most });
     magnified * sum_error(survey.reading.precision, facts.shape[0], facts)
+}
+
+/// The error of each `vᵀS v` of these vectors, given its value, for the survey's full scatter S.
+pub fn scatter_errors(
+    survey: &Survey,
+    facts: &Facts,
+    vectors: ArrayView2<f64>,
+    values: &Array1<f64>,
+) -> Array1<f64> {
+    let Moments { noise, rows, .. } = survey.moments;
+    let is_double = survey.arithmetic == Some(Arithmetic::Float(Precision::Double));
+    let share = sum_error(if is_double { Precision::Double } else { Precision::Single }, rows, facts);
+    weighted_squares(vectors, &survey.moments.squares_about_origin()) * share
+        + values.mapv(|value| quantization_error(noise, rows, value, 1.0))
+}
+
+/// How far this noise in so many rows can move an eigenvalue in a cluster of this size.
+fn quantization_error(noise: Noise, rows: usize, value: f64, cluster: f64) -> f64 {
+    rows as f64 * noise.cell
+        + if value > 0.0 { 2.0 * noise.shift(value, cluster) * value.sqrt() } else { 0.0 }
 }
 
 /// The error of the survey's sum of all eigenvalues. Over many columns, some of the rounding averages out.
@@ -300,18 +320,10 @@ impl GramError {
         self.rounding_along(self.widest) + eigensolver_error(largest)
     }
 
-    /// `NᵀN` along a unit vector, for the noise N of quantization.
-    fn noise_energy(&self) -> f64 {
-        self.rows as f64 * self.noise.cell
-    }
-
     /// How far quantization can move each of these leading eigenvalues.
     pub fn quantization(&self, values: ArrayView1<f64>) -> Array1<f64> {
         let cluster = self.cluster(values);
-        values.mapv(|value| {
-            self.noise_energy()
-                + if value > 0.0 { 2.0 * self.noise.shift(value, cluster) * value.sqrt() } else { 0.0 }
-        })
+        values.mapv(|value| quantization_error(self.noise, self.rows, value, cluster))
     }
 
     /// What truncated sums take from an eigenvalue. They take from every square alike.
@@ -324,7 +336,7 @@ impl GramError {
     pub fn beyond(&self, values: ArrayView1<f64>) -> f64 {
         let last = values.last().map_or(0.0, |last| last.max(0.0));
         2.0 * self.noise.crossed(last, self.rest(values))
-            + 4.0 * self.noise_energy()
+            + 4.0 * self.rows as f64 * self.noise.cell
             + self.rounding_along(self.widest)
     }
 

@@ -33,8 +33,7 @@ pub struct NullRule {
     stored: Array1<f64>,
     /// `(10 √min(n, p) eps₆₄)²`.
     arithmetic: f64,
-    /// The share of a column that a few directions of rounding can explain by chance.
-    chance: f64,
+    rows: f64,
     varying: usize,
     /// The least and the greatest `d²` of the columns that vary.
     least: f64,
@@ -65,7 +64,7 @@ impl NullRule {
             squares,
             stored,
             arithmetic,
-            chance: (20.0 / rows as f64).clamp(0.01, 0.5),
+            rows: rows as f64,
             varying,
             least,
             greatest,
@@ -152,17 +151,21 @@ impl NullRule {
         }
         let mut weights = uncovered(spectrum.axes.view());
         weights.zip_mut_with(&self.squares, |weight, &square| *weight *= f64::from(square > 0.0));
-        self.explains(energy, &weights, |levels| sum_at_lower_half(&weights, levels))
+        // The axes take their share of the rows' rounding with them, which is much of it in wide data.
+        let rows_left = 1.0 - spectrum.singular.len() as f64 / self.rows;
+        self.explains(energy, &weights, |levels| rows_left * sum_at_lower_half(&weights, levels))
             && !(by_columns && self.leaves_a_column_out(spectrum))
     }
 
     /// Whether the axes miss more of some column than its chance correlation with rounding. The sum over all
     /// directions cannot show that beside a dependence among huge columns.
     fn leaves_a_column_out(&self, spectrum: &Spectrum) -> bool {
+        // The share of a column that a few directions of rounding can explain by chance.
+        let chance = (20.0 / self.rows).clamp(0.01, 0.5);
         let explained = weighted_squares(spectrum.axes.view(), &spectrum.singular.pow2());
         Zip::from(&self.squares)
             .and(&explained)
-            .any(|&square, &explained| square - explained > self.chance * square)
+            .any(|&square, &explained| square - explained > chance * square)
     }
 
     /// The two rules, for directions that put these squared weights on the columns. `sum` takes a level of each

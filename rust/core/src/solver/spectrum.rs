@@ -72,8 +72,10 @@ impl Spectrum {
             sorted.rows_mut().into_iter().zip(&order).for_each(|(mut row, &i)| row.assign(&axes.row(i)));
             (singular, axes) = (singular.select(Axis(0), &order), sorted);
         }
-        // The axis of a tiny singular value may have had real weight on the constant columns.
-        if cleared.iter().any(|&weight| weight > survey.precision.epsilon().max(ORTHONORMAL)) {
+        // What was cleared of one axis overlaps that of another, or a null axis, which may lie on those columns.
+        let cleared = cleared.into_iter().fold(0.0, f64::max);
+        let overlap = if singular.last() == Some(&0.0) { cleared.sqrt() } else { cleared };
+        if overlap > survey.precision.epsilon().max(ORTHONORMAL) {
             let len = axes.ncols();
             axes = copy(orthonormalize(cx, &Cpu, &[], copy(axes.t())?, len, &mut Random::new(0))?.0.t())?;
         }

@@ -8,9 +8,9 @@
 
 use ndarray::{Array1, Array2, Zip, s};
 
-use super::{Covariance, leak};
+use super::{Covariance, leak, newton_step};
 use crate::base::Result;
-use crate::linalg::{Backend, Cpu, Eigen, Keep, copy, cross_product, decouple, matmul, project_out};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, copy, cross_product, matmul, project_out};
 use crate::solver::Solver;
 use crate::solver::bounds::{eigensolver_error, projection_rounding, weighted_squares};
 use crate::solver::problem::{Outcome, Problem, Solution};
@@ -75,7 +75,7 @@ impl Covariance<'_> {
         for _ in 0..NEWTON_STEPS {
             let shares = leak(cross_product(cx, done.view(), image.view())?, &pairs.values);
             let leaked = weighted_squares(shares.view(), &pairs.values).sum();
-            [done, rest] = decouple(cx, [done, rest], &shares)?;
+            [done, rest] = newton_step(cx, [done, rest], &shares)?;
             image = times(&rest)?;
             // A step leaves a tiny share of what it takes out, so it suffices once that is less than what stays.
             if leaked <= Zip::from(&rest).and(&image).fold(0.0, |trace, w, y| trace + w * y).abs() {

@@ -16,8 +16,8 @@ use super::lanczos::{Budget, Found, Lanczos, Target};
 use super::plan::GRAM_BLOCK;
 use super::problem::{Outcome, Problem, Solution};
 use super::route::{Arithmetic, Doubt, Verdict};
-use crate::base::{Precision, Result};
-use crate::linalg::{Backend, Eigen, Keep};
+use crate::base::{Context, Precision, Result};
+use crate::linalg::{Backend, Cpu, Eigen, Keep, Random, decouple, orthonormalize};
 use crate::pass::{Dither, Gram, Moments, Order, Reading, Scatter};
 
 /// The Gram matrix, and what is known of its eigenpairs.
@@ -184,6 +184,17 @@ fn late_row_squares<B: Backend>(Problem { reading, facts, plan, .. }: &Problem<B
         Some(weights) => weights.roots().iter().map(|root| root * root * squares).collect(),
         None => Array1::from_elem(plan.dimension, squares),
     }
+}
+
+/// [`decouple`] for orthonormal V and W. It leaves `VᵀV = I + L Lᵀ` and `WᵀW = I + LᵀL`, which is mended if it shows.
+fn newton_step(cx: &Context, vectors: [Array2<f64>; 2], shares: &Array2<f64>) -> Result<[Array2<f64>; 2]> {
+    let [large, small] = decouple(cx, vectors, shares)?;
+    if shares.iter().map(|share| share * share).sum::<f64>() <= f64::EPSILON {
+        return Ok([large, small]);
+    }
+    let len = large.nrows();
+    let unit = |block| orthonormalize(cx, &Cpu, &[], block, len, &mut Random::new(0)).map(|(q, ..)| q);
+    Ok([unit(large)?, unit(small)?])
 }
 
 /// Divides row i of a coupling `Vᵀ G W` by the eigenvalue of vᵢ, which gives the share of vᵢ in each w.

@@ -3,11 +3,9 @@
 
 use ndarray::{Array1, Axis, concatenate, s};
 
-use super::{Covariance, Uncentred, leak};
+use super::{Covariance, Uncentred, leak, newton_step};
 use crate::base::Result;
-use crate::linalg::{
-    Backend, Cpu, Eigen, Random, copy, cross_product, decouple, orthonormalize, side_by_side,
-};
+use crate::linalg::{Backend, Eigen, copy, cross_product, side_by_side};
 use crate::solver::Solver;
 use crate::solver::bounds::{squared_error, svd_error, weighted_squares};
 use crate::solver::problem::{Problem, Solution};
@@ -35,13 +33,7 @@ impl Covariance<'_> {
                 true => cross_product(cx, problem.normal(reading, good.view())?.view(), doubtful.view())?,
                 false => cross_product(cx, good.view(), problem.normal(reading, doubtful.view())?.view())?,
             };
-            let shares = leak(coupling, &values);
-            [good, doubtful] = decouple(cx, [good, doubtful], &shares)?;
-            // The step leaves `VᵀV = I + L Lᵀ` and `WᵀW = I + LᵀL`.
-            if shares.pow2().sum() > f64::EPSILON {
-                let unit = |block| orthonormalize(cx, &Cpu, &[], block, plan.dimension, &mut Random::new(0));
-                (good, doubtful) = (unit(good)?.0, unit(doubtful)?.0);
-            }
+            [good, doubtful] = newton_step(cx, [good, doubtful], &leak(coupling, &values))?;
         }
         let small = problem.rayleigh_ritz(reading, problem.backend.upload(cx, doubtful.view())?, false)?;
 
