@@ -81,6 +81,43 @@ def test_n_jobs_overrides_omp_num_threads():
     assert busy_threads(2, omp_num_threads="1") == min(2, sp._native.thread_count(-1))
 
 
+def cores_under_openmp_binding(imports, then="", **binding):
+    """The default number of threads, and the cores of the caller and of each helper after a fit."""
+    snippet = f"""
+        from pathlib import Path
+
+        import sklearn
+        {then}
+        sp.PCA(5, n_jobs=2).fit(np.random.default_rng(0).standard_normal((10_000, 150)))
+        tasks = Path("/proc/self/task").iterdir()
+        helpers = [int(task.name) for task in tasks if (task / "comm").read_text().startswith("seraplot")]
+        report([sp._native.thread_count(None), *(sorted(os.sched_getaffinity(id)) for id in [0, *helpers])])
+    """
+    variables = {"OMP_NUM_THREADS": "2", "OMP_PROC_BIND": "true"} | binding
+    return run_python(snippet, imports, **variables)
+
+
+@pytest.fixture
+def cores():
+    if sp._native.thread_count(-1) < 2:
+        pytest.skip("needs two cores")
+    return sorted(os.sched_getaffinity(0))
+
+
+@linux_only
+@pytest.mark.parametrize("imports", ["import sklearn", "import seraplot"])
+@pytest.mark.parametrize("binding", [{}, {"OMP_PROC_BIND": None, "OMP_PLACES": "threads"}], ids=str)
+def test_openmp_binds_the_caller_but_not_its_helpers(imports, binding, cores):
+    assert cores_under_openmp_binding(imports, **binding) == [2, cores[:1], cores]
+
+
+@linux_only
+def test_the_users_affinity_holds_under_openmp_binding(cores):
+    before = f"import os; os.sched_setaffinity(0, {cores[:1]})"
+    assert cores_under_openmp_binding(before) == [1, cores[:1]]
+    assert cores_under_openmp_binding("", f"os.sched_setaffinity(0, {cores[-1:]})") == [1, cores[-1:]]
+
+
 @pytest.fixture(scope="module")
 def threaded_input():
     """Large enough that a fit uses the thread pool."""

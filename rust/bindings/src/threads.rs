@@ -9,10 +9,9 @@ use seraplot::InstructionSet;
 
 use crate::params::integer;
 
-/// The cores that this process may use, under its affinity and its container's quota.
 fn cores() -> usize {
     static CORES: AtomicUsize = AtomicUsize::new(0);
-    cached(&CORES, || std::thread::available_parallelism().map_or(1, usize::from))
+    cached(&CORES, seraplot::available_cores)
 }
 
 static LIMIT: AtomicUsize = AtomicUsize::new(0);

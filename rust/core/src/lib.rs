@@ -31,7 +31,7 @@ mod solver;
 
 pub use base::{
     Context, Element, Error, Event, InstructionSet, JobTime, Observer, Precision, Result, Timeline,
-    ensure_room, zeros,
+    available_cores, ensure_room, zeros,
 };
 pub use cpu::{IncompleteRows, PreparedSparse};
 pub use data::{Chunks, Clip, Dense, Indices, Sparse, Stack, Values};

@@ -5,7 +5,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::{self, ThreadId};
 
 use super::threads::{Crew, MAX_THREADS, lock};
-use super::{Error, InstructionSet, Result, Timeline, no_scratch};
+use super::{Error, InstructionSet, Result, Timeline, available_cores, no_scratch};
 
 /// Floating-point operations that repay one more thread.
 pub(super) const FLOPS_PER_THREAD: f64 = 5e5;
@@ -55,7 +55,7 @@ pub struct Context<'a> {
 impl Default for Context<'_> {
     /// Every core that the process may use, and the widest instruction set.
     fn default() -> Self {
-        Self::new(thread::available_parallelism().map_or(1, usize::from), InstructionSet::widest(), None)
+        Self::new(available_cores(), InstructionSet::widest(), None)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What every other layer stands on: errors, memory, number types, threads, and how work is cut.
 
 mod context;
+mod cores;
 mod element;
 mod error;
 mod instruction_set;
@@ -11,6 +12,7 @@ mod threads;
 mod timeline;
 
 pub use context::{Context, Event, Observer};
+pub use cores::available_cores;
 pub use element::{Element, Precision};
 pub(crate) use error::require;
 pub use error::{Error, Result};

@@ -6,6 +6,7 @@ use std::sync::{Condvar, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::cores::on_all_cores;
 use super::ensure_room;
 use super::threads::lock;
 
@@ -51,10 +52,11 @@ impl Pool {
     pub fn grow(&'static self, wanted: usize) -> usize {
         let mut size = lock(&self.size);
         if *size < wanted {
-            let spare_cores = thread::available_parallelism().map_or(wanted, |cores| cores.get() - 1);
-            while *size < wanted.min(spare_cores) && self.start_thread(*size) {
-                *size += 1;
-            }
+            on_all_cores(|cores| {
+                while *size < wanted.min(cores - 1) && self.start_thread(*size) {
+                    *size += 1;
+                }
+            });
         }
         wanted.min(*size)
     }
