@@ -229,6 +229,9 @@ def test_pattersons_scaling(holder, shape):
             {"sample_weight": pd.Series([1, None, 1, 1], dtype="Int64")},
             "sample_weight holds NaN at position 1",
         ),
+        ({"sample_weight": [1, -4e-8, -1e-5, 1]}, "sample_weight holds -1e-5 at position 2"),
+        ({"feature_weight": [1e-8, -4e-8, 1e-8]}, "feature_weight holds -4e-8 at position 1"),
+        ({"sample_weight": [-4e-8] * 4}, "sample_weight is zero for all rows"),
         ({"sample_weight": [0] * 4}, "sample_weight is zero for all rows"),
         ({"sample_weight": [1] * 3}, "sample_weight has 3 values, but X has 4 rows"),
         ({"sample_weight": np.ones((4, 1))}, "sample_weight must be a vector"),
@@ -246,6 +249,49 @@ def test_bad_weights_are_named_and_change_nothing(kind, weights, message):
     with pytest.raises(ValueError, match=message):
         model.fit(2 * X, **weights)
     assert_array_equal(model.transform(X), before)
+
+
+def areas(count, unit=1):
+    """From pole to pole in float32, where the first two and the last two are negative."""
+    latitudes = np.linspace(-90, 90, count // 2, dtype=np.float32).repeat(2)
+    weights = unit * np.cos(np.radians(latitudes))
+    assert weights[0] < 0
+    return weights
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e10])
+def test_weights_that_are_negative_by_rounding_are_zero(holder, unit, dtype, tmp_path):
+    rows, columns = areas(60, unit).astype(dtype), areas(14, unit).astype(dtype)
+    X = HOLDERS[holder](spoiled(table(60, 14), rows.clip(0), columns.clip(0)), tmp_path)
+    for model in [kind(2) for kind in ESTIMATORS] + [sp.PCA(2, missing="mean", scale=True)]:
+        expected = clone(model).fit(X, None, rows.clip(0), columns.clip(0))
+        model.fit(X, None, rows, columns)
+        assert_array_equal(model.components_, expected.components_)
+        assert_array_equal(model.scale_, expected.scale_)
+
+
+def test_rounded_weights_of_rows_with_gaps():
+    X, rows, columns = table(60, 14), areas(60), areas(14)
+    X[::7, 5] = np.nan
+    model, expected = (
+        sp.PCA(2, missing="fit").fit(X, None, rows.clip(least), columns.clip(least)) for least in (-1, 0)
+    )
+    assert_array_equal(model.components_, expected.components_)
+
+
+def test_a_batch_may_hold_only_rounded_weights():
+    rows, columns = areas(60), areas(14)
+    X = spoiled(table(60, 14), rows.clip(0), columns.clip(0))
+    expected = sp.PCA(2).fit(X, None, rows, columns).components_
+    model = sp.IncrementalPCA(2)
+    for batch, weights in zip(np.split(X, 30), np.split(rows, 30), strict=True):
+        model = pickle.loads(pickle.dumps(model.partial_fit(batch, None, weights, columns)))
+    assert model.n_samples_seen_ == 56
+    assert_allclose(model.components_, expected, atol=1e-7)
+    assert_allclose(
+        model.fit(iter(np.split(X, 30)), None, 1e10 * rows, columns).components_, expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("kind", [sp.PCA, sp.IncrementalPCA])

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from . import _native
 from ._data import Data
 from ._input.alignment import require_aligned
 from ._input.arrays import as_array, numbers
+from ._input.streams import Stream
 from ._loaded import is_instance
 from ._types import Array, Matrix, Weights
 
@@ -21,9 +23,12 @@ def read_weights(
         require_aligned(columns, scale, ("X", "scale"), axis=1)
     if sample_weight is None and feature_weight is None:
         return UNWEIGHTED
-    return Weights(
-        _vector(X, "sample_weight", sample_weight, 0), _vector(columns, "feature_weight", feature_weight, 1)
-    )
+    samples = _vector(X, "sample_weight", sample_weight, 0)
+    if samples is not None and isinstance(data, Stream):
+        # What is negative only by rounding depends on the largest weight of all batches.
+        _native.check_sample_weight(samples)
+        samples = np.maximum(samples, 0)
+    return Weights(samples, _vector(columns, "feature_weight", feature_weight, 1))
 
 
 def read_scale(scale: Matrix) -> Matrix:

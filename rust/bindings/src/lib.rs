@@ -67,6 +67,8 @@ mod _native {
     use super::threads::{instruction_sets, thread_count};
     #[pymodule_export]
     use super::timeline::time_jobs;
+    #[pymodule_export]
+    use super::weights::check_sample_weight;
     use super::*;
 
     #[allow(non_upper_case_globals)]

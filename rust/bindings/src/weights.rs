@@ -2,13 +2,13 @@
 
 use numpy::PyReadonlyArray1;
 use numpy::ndarray::Array1;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyMemoryError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use seraplot::{Divisors, RowWeights, Weighting};
+use seraplot::{Divisors, RowWeights, Weighting, check_weights};
 
 use crate::arrays::vector;
-use crate::call::Call;
+use crate::call::{Call, exception};
 
 /// Contiguous float64 vectors, whose values the core checks.
 #[derive(FromPyObject)]
@@ -39,6 +39,12 @@ impl Weights<'_> {
             let weights = array.as_slice()?;
             samples = call.run(array.py(), |cx| RowWeights::new(cx, weights, rows))?;
         }
+        // The vectors over the columns are copied here, and again before the fit checks for its own room.
+        let columns = [&self.features, &self.column_epsilons]
+            .into_iter()
+            .flatten()
+            .map(|vector| vector.as_array().len());
+        seraplot::ensure_room(6 * columns.sum::<usize>()).map_err(exception)?;
         Ok(Weighting {
             samples,
             features: self.features(),
@@ -47,6 +53,13 @@ impl Weights<'_> {
             column_epsilons: self.column_epsilons(),
         })
     }
+}
+
+/// Refuses bad weights of the rows of a stream, whose batches each get a part of them.
+#[pyfunction]
+pub fn check_sample_weight(weights: PyReadonlyArray1<f64>) -> PyResult<()> {
+    let weights = weights.as_slice()?;
+    check_weights("sample_weight", weights, weights.len(), "rows").map_err(exception)
 }
 
 /// What the parameter `scale` asks for.
@@ -64,7 +77,13 @@ pub fn scale(value: &Bound<PyAny>) -> PyResult<Scale> {
     let divisors = match value.cast::<PyString>() {
         Ok(name) if name == "patterson" => Divisors::Patterson,
         Ok(_) => return Err(PyTypeError::new_err(refusal())),
-        Err(_) => Divisors::Given(vector("scale", value).map_err(|_| PyTypeError::new_err(refusal()))?),
+        Err(_) => Divisors::Given(vector("scale", value).map_err(|error| {
+            if error.is_instance_of::<PyMemoryError>(value.py()) {
+                error
+            } else {
+                PyTypeError::new_err(refusal())
+            }
+        })?),
     };
     Ok(Scale { standardize: false, divisors: Some(divisors) })
 }

@@ -45,6 +45,6 @@ pub use ndarray;
 pub use pass::{
     Affine, Block, BlockSource, Centre, Centring, Conditional, Contributions, Costs, Dither, Facts, Fill,
     Formula, GapPass, GapSums, Gaps, Gram, Moments, Noise, Operator, Order, Output, Partial, Pass, Quadratic,
-    Reading, Request, RowBlocks, RowWeights, Scatter, Support, Transform, Weight,
+    Reading, Request, RowBlocks, RowWeights, Scatter, Support, Transform, Weight, check_weights,
 };
 pub use solver::{Divisors, Options, Report, Solver, Weighting, flip_signs};

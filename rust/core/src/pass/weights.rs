@@ -19,6 +19,9 @@ const LANES: usize = 16;
 /// Rows of one thread's task, and the operations that take as long as a row.
 const TASK: usize = 32 * RUN;
 const FLOPS_PER_ROW: f64 = 16.0;
+/// The share of the largest weight by which rounding may leave a weight of 0 negative. It is that of a few steps in
+/// float32, whatever type the weights have by now: there `cos(π / 2)` is -4e-8.
+const ROUNDING: f64 = 8.0 * f32::EPSILON as f64;
 
 /// What some rows weigh together.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,10 +64,14 @@ impl Weight {
     }
 }
 
-/// Refuses weights that are too few or too many, negative or not finite. `parts` names what they belong to.
-pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<()> {
+/// Refuses weights that are too few or too many, not finite, or negative by more than rounding. `parts` names what
+/// they belong to. The negative weights that pass count as 0.
+pub fn check_weights(name: &str, weights: &[f64], count: usize, parts: &str) -> Result<()> {
     require!(weights.len() == count, "{name} has {} values, but X has {count} {parts}", weights.len());
-    let Some(position) = weights.iter().position(|weight| !(0.0..f64::INFINITY).contains(weight)) else {
+    // A batch of a stream may have no positive weight. The scale is then that of a row without weights.
+    let positive = weights.iter().copied().filter(|&weight| weight > 0.0 && weight.is_finite());
+    let valid = -ROUNDING * positive.reduce(f64::max).unwrap_or(1.0)..f64::INFINITY;
+    let Some(position) = weights.iter().position(|weight| !valid.contains(weight)) else {
         return Ok(());
     };
     Err(Error::Invalid(format!(
@@ -73,14 +80,14 @@ pub(crate) fn check_weights(name: &str, weights: &[f64], count: usize, parts: &s
     )))
 }
 
-/// The sum of some weights, which is not finite if one is not valid.
+/// The sum of some weights, with `negative` in the place of each that is below 0.
 #[inline(always)]
-fn valid_sum(weights: &[f64]) -> f64 {
+fn sum_with(weights: &[f64], negative: f64) -> f64 {
     let mut sums = [0.0; LANES];
     by_lanes(
         weights,
         #[inline(always)]
-        |lane, weight| sums[lane] += if weight < 0.0 { f64::NAN } else { weight },
+        |lane, weight| sums[lane] += if weight < 0.0 { negative } else { weight },
     );
     sums.iter().sum()
 }
@@ -104,15 +111,19 @@ impl RowWeights {
     pub fn new(cx: &Context, weights: &[f64], rows: usize) -> Result<Option<Self>> {
         // On narrow data these loops take as long as the fit unless they are shared and vectorised.
         let threads = cx.threads_for(FLOPS_PER_ROW * weights.len() as f64);
-        let sums = cx.map(threads, weights.chunks(TASK), |part| {
-            Ok(cx.simd.run(
-                #[inline(always)]
-                || valid_sum(part),
-            ))
-        })?;
-        let total: f64 = sums.iter().sum();
+        let total_with = |negative| {
+            let sums = cx.map(threads, weights.chunks(TASK), |part| {
+                Ok(cx.simd.run(
+                    #[inline(always)]
+                    || sum_with(part, negative),
+                ))
+            });
+            sums.map(|sums| sums.iter().sum::<f64>())
+        };
+        let mut total = total_with(f64::NAN)?;
         if !total.is_finite() || weights.len() != rows {
             check_weights("sample_weight", weights, rows, "rows")?;
+            total = total_with(0.0)?;
         }
         if weights.iter().all(|&weight| weight == 1.0) {
             return Ok(None);
@@ -125,7 +136,12 @@ impl RowWeights {
             cx.map(threads, double.chunks_mut(TASK).zip(weights.chunks(TASK)), |(roots, weights)| {
                 cx.simd.run(
                     #[inline(always)]
-                    || roots.iter_mut().zip(weights).for_each(|(root, weight)| *root = weight.sqrt() * gain),
+                    || {
+                        roots
+                            .iter_mut()
+                            .zip(weights)
+                            .for_each(|(root, weight)| *root = weight.max(0.0).sqrt() * gain)
+                    },
                 );
                 Ok(runs_of(roots))
             })?;

@@ -98,7 +98,7 @@ impl Weighting {
 
     /// `√wⱼ / divisorⱼ`: the part of each column's scale that does not depend on the data.
     pub(crate) fn factors(&self) -> Option<Array1<f64>> {
-        let roots = self.features.as_ref().map(|weights| weights.sqrt());
+        let roots = self.features.as_ref().map(|weights| weights.mapv(|weight| weight.max(0.0).sqrt()));
         let Some(Divisors::Given(divisors)) = &self.divisors else { return roots };
         let roots = roots.unwrap_or_else(|| Array1::ones(divisors.len()));
         Some(
@@ -136,7 +136,7 @@ impl Weighting {
 
     /// X in float64 with its row weights, and with a scale that only leaves out the columns of weight 0.
     pub(crate) fn masking(&self) -> Reading {
-        let mask = self.features.as_ref().filter(|weights| weights.iter().any(|&weight| weight == 0.0));
+        let mask = self.features.as_ref().filter(|weights| weights.iter().any(|&weight| weight <= 0.0));
         Reading {
             weights: self.samples.clone(),
             scale: mask.map(|weights| weights.mapv(|weight| f64::from(weight > 0.0))),

@@ -259,7 +259,7 @@ impl Accumulator {
         if count < rows.nrows() {
             rows = rows.select(Axis(0), &Vec::from_iter((0..rows.nrows()).filter(|&row| weight(row) > 0.0)));
         }
-        for (j, _) in self.feature_weights.iter().flatten().enumerate().filter(|(_, weight)| **weight == 0.0)
+        for (j, _) in self.feature_weights.iter().flatten().enumerate().filter(|(_, weight)| **weight <= 0.0)
         {
             rows.column_mut(j).fill(0.0);
         }
