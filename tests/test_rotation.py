@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import ortho_group
-from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 
 import seraplot as sp
 
@@ -143,6 +143,61 @@ def test_refusals():
 def test_promax_refuses_factors_that_cancel(load, k):
     with pytest.raises(ValueError, match="merge two factors"):
         sp.PCA(k).fit(load().data).rotate("promax")
+
+
+def mixed_units(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((50, 3)) @ rng.standard_normal((3, 8)) + rng.standard_normal((50, 8))
+    return X * [3000, 200, 20, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("X", "k"), [(load_iris().data, 2), (load_iris().data, 3), (mixed_units(54), 3)])
+def test_promax_takes_distinct_factors_even_if_one_has_a_negative_variance(X, k):
+    pca = sp.PCA(k).fit(X)
+    varimax, factors = pca.rotate().loadings_, pca.rotate("promax")
+    turn = np.linalg.lstsq(varimax, varimax * abs(varimax) ** 3, rcond=None)[0]
+    pattern = varimax @ turn * np.linalg.norm(np.linalg.inv(turn), axis=1)
+    assert_allclose(np.sort(abs(factors.loadings_)), np.sort(abs(pattern)), rtol=1e-6)
+    assert factors.explained_variance_[-1] < 0
+    assert_allclose(factors.explained_variance_.sum(), pca.explained_variance_.sum())
+    assert len(factors.summary().rows) == k
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
+def test_scores_lead_back_to_the_rows_that_the_models_own_do(method, whiten, estimator, dtype):
+    X = WINE.to_numpy(dtype)
+    pca = estimator(4, whiten, scale=True).fit(X, None, np.linspace(0, 2, 178), np.linspace(0, 2, 13))
+    factors, expected = pca.rotate(method), pca.inverse_transform(pca.transform(X))
+    scores = factors.transform(X)
+    rows = factors.inverse_transform(scores)
+    assert rows.dtype == dtype
+    assert_allclose(rows, expected, rtol=1e-4 if dtype == np.float32 else 1e-11)
+    assert_allclose(factors.inverse_transform(da.from_array(scores, (50, 4))).compute(), rows, rtol=1e-4)
+    with pytest.raises(ValueError, match="X has 3 columns, but the model expects 4"):
+        factors.inverse_transform(scores[:, :3])
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+@pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
+def test_named_scores_go_back_only_the_way_they_came(container, estimator):
+    pca = estimator(3, scale=True).set_output(transform=container).fit(WINE)
+    factors = pca.rotate("promax")
+    own, rotated = pca.transform(WINE[5:9]), factors.transform(WINE[5:9])
+    rows = factors.inverse_transform(rotated)
+    assert type(rows) is type(rotated)
+    assert list(rows.columns) == list(WINE.columns)
+    assert container == "polars" or list(rows.index) == [5, 6, 7, 8]
+    assert_allclose(rows, pca.inverse_transform(own))
+    with pytest.raises(ValueError, match=r"rotated scores.*'RC1'.*inverse_transform of the rotation"):
+        pca.inverse_transform(rotated)
+    with pytest.raises(ValueError, match=r"not rotated.*pca0'.*inverse_transform of the model"):
+        factors.inverse_transform(own)
+    with pytest.raises(ValueError, match="same order"):
+        factors.inverse_transform(rotated[["RC2", "RC1", "RC3"]])
+    rotated.columns = ["body", "colour", "minerals"]
+    assert_array_equal(factors.inverse_transform(rotated), rows)
 
 
 @pytest.mark.parametrize("method", METHODS)

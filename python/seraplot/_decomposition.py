@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from . import _columns, _native, _output, _sklearn
+from . import _columns, _native, _output, _score_names, _sklearn
 from ._data import Data
 from ._estimator import Estimator, own_vars
 from ._model import Model, learned, settle, truncated
@@ -92,15 +92,9 @@ class Decomposition(Estimator, Routing, ABC):
     def inverse_transform(self, X: Matrix) -> Any:
         """The rows, of shape (n, p), that have the scores `X`, of shape (n, k)."""
         fitted, data = self._fitted(), self._open_to_apply(X)
-        # Scores may have any names, but ours or a frame's default ones in another order are a mistake.
         if data.names is not None:
-            for usual in (self.get_feature_names_out().tolist(), range(len(fitted["components_"]))):
-                if set(data.names) == set(usual):
-                    _columns.check_labels(data.names, list(map(str, usual)))
-        rows = self._map_rows(_native.project, data, fitted, True)
-        if container := self._container(rows):
-            return _output.as_frame(rows, container, _output.column_labels(fitted, container), X)
-        return rows
+            _score_names.check_unrotated(data.names, self.get_feature_names_out().tolist())
+        return self._rows_of(data, fitted, X)
 
     def truncate(self, k: int) -> Self:
         """A new model with the first `k` components, as a fit with `n_components=k` would give it.
@@ -291,6 +285,13 @@ class Decomposition(Estimator, Routing, ABC):
         call = quiet_call(data.threads(self.n_jobs))
         # Lazy data runs the function later, so it must name the column itself.
         return data.map_rows(partial(_columns.naming(data.names, native), self._model(fitted), what, call))
+
+    def _rows_of(self, scores: Data, fitted: dict[str, Any], X: Matrix) -> Any:
+        """The rows that have these scores, labelled like the rows of `X`."""
+        rows = self._map_rows(_native.project, scores, fitted, True)
+        if container := self._container(rows):
+            return _output.as_frame(rows, container, _output.column_labels(fitted, container), X)
+        return rows
 
     def _container(self, result: Any) -> str | None:
         """The library that `set_output` asks to hold this result, if any."""

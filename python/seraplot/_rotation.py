@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _columns, _gaps, _native
+from ._data import Data
 from ._model import for_each_component
+from ._score_names import ROTATED_PREFIX, check_rotated
 from ._summary import Summary, tabulate
 from ._types import Array, Call, Matrix
 
 if TYPE_CHECKING:
     from ._probabilistic import ProbabilisticPCA
-
-# Tables call the factors RC1, RC2 and so on, for "rotated component".
-PREFIX = "RC"
 
 
 class Rotation:
@@ -62,14 +61,24 @@ class Rotation:
         fitted = model._fitted()
         with _gaps.advising("To take gaps, call set_params(missing='fit') on the model, and rotate it again"):
             whitened = model._map_rows(_native.project, model._open_like(fitted, X), fitted, False)
-        data = model._open_to_apply(whitened)
-        call = Call(data.threads(model.n_jobs))
-        scores = data.map_rows(partial(_native.project, {"components_": self._inverse}, False, call))
+        scores = self._mapped(model._open_to_apply(whitened), self._inverse)
         return model._as_output(scores, X, self.get_feature_names_out)
+
+    def inverse_transform(self, X: Matrix) -> Any:
+        """The rows, of shape (n, p), whose factors have the scores `X`, of shape (n, k).
+
+        They are those that the model's `inverse_transform` gives for its own scores of the same rows.
+        """
+        model = self._whitened
+        data = model._open_to_apply(X)
+        if data.names is not None:
+            check_rotated(data.names, self.get_feature_names_out().tolist())
+        whitened = self._mapped(data, self.rotation_matrix_)
+        return model._rows_of(model._open_to_apply(whitened), model._fitted(), X)
 
     def get_feature_names_out(self) -> Array:
         """The names of the factors: `RC1`, `RC2` and so on."""
-        return np.array([f"{PREFIX}{i + 1}" for i in range(self.loadings_.shape[1])], dtype=object)
+        return np.array([f"{ROTATED_PREFIX}{i + 1}" for i in range(self.loadings_.shape[1])], dtype=object)
 
     def summary(self, top: int = 3) -> Summary:
         """A table of each factor's variance, share, cumulative share and `top` features by loading."""
@@ -78,7 +87,7 @@ class Rotation:
             self.explained_variance_,
             self.explained_variance_ratio_,
             label=self.feature_names_.item,
-            prefix=PREFIX,
+            prefix=ROTATED_PREFIX,
             top=top,
             heading="top loadings (loadings_)",
         )
@@ -90,3 +99,9 @@ class Rotation:
         return pandas.DataFrame(
             self.loadings_, pandas.Index(self._index), self.get_feature_names_out(), copy=True
         )
+
+    def _mapped(self, scores: Data, matrix: Array) -> Any:
+        """`scores @ matrix.T`, wherever the scores are."""
+        call = Call(scores.threads(self._whitened.n_jobs))
+        project = _columns.naming(scores.names, _native.project)
+        return scores.map_rows(partial(project, {"components_": matrix}, False, call))

@@ -10,7 +10,8 @@ from .._decomposition import Decomposition
 from .._loaded import is_instance
 from .._model import for_each_component
 from .._probabilistic import ProbabilisticPCA
-from .._rotation import PREFIX, Rotation
+from .._rotation import Rotation
+from .._score_names import ROTATED_PREFIX
 from .._types import Array
 
 Fitted: TypeAlias = Decomposition | Rotation
@@ -29,7 +30,7 @@ def title(model: Fitted, component: int) -> str:
         raise TypeError(f"a component is given by its number, counted from 0, not as {component!r}")
     if not 0 <= component < len(shares):
         raise ValueError(f"there is no component {component}: the model has {len(shares)}, counted from 0")
-    prefix = PREFIX if isinstance(model, Rotation) else model._component_prefix
+    prefix = ROTATED_PREFIX if isinstance(model, Rotation) else model._component_prefix
     return f"{prefix}{component + 1} ({shares[component]:.1%})"
 
 

@@ -8,14 +8,19 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use self::varimax::varimax;
 use super::Model;
-use crate::base::{Context, Error, Result, require};
+use crate::base::{Context, Error, Result, ensure_room, require};
 use crate::linalg::{Svd, cross_product, matmul, svd};
 use crate::solver::sign;
 
+/// The most copies of the loadings that exist at a time beside them. They are allocated unchecked.
+const TEMPORARIES: usize = 4;
 /// A row of loadings below this share of the longest is rounding error, and has no direction.
 const NULL_ROW: f64 = 64.0 * f64::EPSILON;
 /// A matrix of a greater condition number would leave its inverse less than the promised accuracy.
 const MAX_CONDITION: f64 = 1e8;
+/// The most that a factor's `(Φ⁻¹)ⱼⱼ = 1 / (1 - R²)` may be, where R is its multiple correlation with the others.
+/// The terms of `P Φ Pᵀ` cancel by this factor, and beyond it float32 would miss the promised accuracy.
+const MAX_INFLATION: f64 = 1e3;
 const MERGED: &str =
     "promax would merge two factors into one; use varimax, rotate fewer components, or fit with scale=True";
 
@@ -51,7 +56,8 @@ pub struct Rotation {
     pub inverse: Array2<f64>,
     /// Of the factors: `Φ = (TᵀT)⁻¹`.
     pub correlations: Array2<f64>,
-    /// `diag(Φ PᵀP)`. They add up to the variances of the components.
+    /// `diag(Φ PᵀP)`. They add up to the variances of the components. That of a small factor is negative if it
+    /// cancels more of a correlated one than it adds.
     pub variances: Array1<f64>,
     /// The variances over their sum.
     pub shares: Array1<f64>,
@@ -69,6 +75,7 @@ impl Model<'_> {
             let advice = if null > 0 { format!("; keep only the first {null}") } else { String::new() };
             return Err(Error::Invalid(format!("component {} has no variance to rotate{advice}", null + 1)));
         }
+        ensure_room(TEMPORARIES * (loadings.len() + loadings.nrows() + k * k))?;
         // Fourth powers must neither overflow nor vanish.
         let unit = largest(deviations.view());
         let loadings = (loadings / unit).as_standard_layout().into_owned();
@@ -84,8 +91,6 @@ impl Model<'_> {
         };
         let variances =
             (&correlations * &cross_product(cx, pattern.view(), pattern.view())?).sum_axis(Axis(1));
-        // Factors that are nearly one have large loadings that cancel, and one gets a negative variance.
-        require!(variances.iter().all(|&variance| variance >= 0.0), "{MERGED}");
 
         let mut order = Vec::from_iter(0..k);
         order.sort_by(|&i, &j| variances[j].total_cmp(&variances[i]));
@@ -128,7 +133,9 @@ fn promax(cx: &Context, loadings: &Array2<f64>, varimax: ArrayView2<f64>) -> Res
     let coefficients = matmul(cx, normal.view(), cross_product(cx, balanced.view(), target.view())?.view())?;
     let inverse = invert(cx, coefficients.clone())? * &peaks;
     let lengths = inverse.map_axis(Axis(1), |row| row.dot(&row).sqrt());
-    Ok([coefficients / peaks.insert_axis(Axis(1)) * &lengths, inverse / lengths.insert_axis(Axis(1))])
+    let matrix = coefficients / peaks.insert_axis(Axis(1)) * &lengths;
+    require!(matrix.columns().into_iter().all(|column| column.dot(&column) <= MAX_INFLATION), "{MERGED}");
+    Ok([matrix, inverse / lengths.insert_axis(Axis(1))])
 }
 
 fn invert(cx: &Context, matrix: Array2<f64>) -> Result<Array2<f64>> {

@@ -150,10 +150,11 @@ fn product_scatter(cx: &Context, loadings: ArrayView2<f64>) -> Result<Array2<f64
     let mut scatter = zeros(pairs.len(), pairs.len())?;
     for rows in chunks(0..p, ROW_BLOCK) {
         let block = loadings.slice_axis(Axis(0), rows.into());
-        let products = Array2::from_shape_fn((block.nrows(), pairs.len()), |(row, pair)| {
+        let mut products = zeros(block.nrows(), pairs.len())?;
+        for ((row, pair), product) in products.indexed_iter_mut() {
             let [i, j] = pairs[pair];
-            block[[row, i]] * block[[row, j]] - means[[i, j]]
-        });
+            *product = block[[row, i]] * block[[row, j]] - means[[i, j]];
+        }
         scatter += &cross_product(cx, products.view(), products.view())?;
     }
     Ok(scatter)
