@@ -78,6 +78,7 @@ pub fn owned<D: Dimension>(name: &str, value: &Bound<PyAny>) -> PyResult<Array<f
     let view = view.map_err(|_| {
         PyValueError::new_err(format!("{name} must have {wanted} dimension(s), not {}", array.ndim()))
     })?;
+    seraplot::ensure_room(view.len()).map_err(exception)?;
     Ok(view.as_standard_layout().into_owned())
 }
 

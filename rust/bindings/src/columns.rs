@@ -14,21 +14,26 @@ use crate::input::{Compressed, Held, Input};
 /// The arrays of a matrix that NumPy can take over.
 struct Owned(Indices<'static>, Values<'static>);
 
-impl From<Sparse<'_>> for Owned {
-    fn from(matrix: Sparse) -> Self {
-        fn own<T: Clone>(array: Cow<[T]>) -> Cow<'static, [T]> {
-            array.into_owned().into()
+impl TryFrom<Sparse<'_>> for Owned {
+    type Error = seraplot::Error;
+
+    fn try_from(matrix: Sparse) -> seraplot::Result<Self> {
+        fn own<T: Clone>(array: Cow<[T]>) -> seraplot::Result<Cow<'static, [T]>> {
+            if let Cow::Borrowed(items) = array {
+                seraplot::ensure_room(size_of_val(items) / size_of::<f64>())?;
+            }
+            Ok(array.into_owned().into())
         }
         let (indices, values) = matrix.into_arrays();
         let indices = match indices {
-            Indices::Narrow(starts, positions) => Indices::Narrow(own(starts), own(positions)),
-            Indices::Wide(starts, positions) => Indices::Wide(own(starts), own(positions)),
+            Indices::Narrow(starts, positions) => Indices::Narrow(own(starts)?, own(positions)?),
+            Indices::Wide(starts, positions) => Indices::Wide(own(starts)?, own(positions)?),
         };
         let values = match values {
-            Values::Single(values) => Values::Single(own(values)),
-            Values::Double(values) => Values::Double(own(values)),
+            Values::Single(values) => Values::Single(own(values)?),
+            Values::Double(values) => Values::Double(own(values)?),
         };
-        Self(indices, values)
+        Ok(Self(indices, values))
     }
 }
 
@@ -68,7 +73,7 @@ pub fn select_columns<'py>(
 ) -> PyResult<Arrays<'py>> {
     let x = compressed(&x)?;
     let kept = kept.as_array().to_vec();
-    Ok(call.run(py, |cx| x.checked(cx)?.select_columns(cx, &kept).map(Owned::from))?.export(py))
+    Ok(call.run(py, |cx| x.checked(cx)?.select_columns(cx, &kept).and_then(Owned::try_from))?.export(py))
 }
 
 /// `(clip(X, low, high) - clip(0, low, high)) / divisor`, with a value of each for each column.
@@ -84,5 +89,5 @@ pub fn clip_columns<'py>(
     let x = compressed(&x)?;
     let terms = vector("low", low)?.into_iter().zip(vector("high", high)?).zip(vector("divisor", divisor)?);
     let clips = Vec::from_iter(terms.map(|((low, high), divisor)| Clip { low, high, divisor }));
-    Ok(call.run(py, |cx| x.checked(cx)?.clip_columns(cx, &clips).map(Owned::from))?.export(py))
+    Ok(call.run(py, |cx| x.checked(cx)?.clip_columns(cx, &clips).and_then(Owned::try_from))?.export(py))
 }

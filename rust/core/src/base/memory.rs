@@ -35,6 +35,19 @@ pub fn buffer<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
 }
 
+/// An empty vector with room for `len` items.
+pub fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    reserve(&mut items, len).map(|()| items)
+}
+
+/// Makes room for `more` items.
+#[inline]
+pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    let len = items.len() as u128 + more as u128;
+    items.try_reserve(more).map_err(|_| Error::OutOfMemory(len * size_of::<T>() as u128))
+}
+
 /// A zeroed row-major matrix.
 pub fn zeros<T: Zeroable>(rows: usize, columns: usize) -> Result<Array2<T>> {
     let cells = buffer(rows.saturating_mul(columns))?;
@@ -51,8 +64,7 @@ impl Context<'_> {
         if !MIDDLING.contains(&bytes) {
             return buffer(len);
         }
-        let mut cells = Vec::<T>::new();
-        cells.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(bytes as u128))?;
+        let mut cells = with_capacity::<T>(len)?;
         advise(cells.as_mut_ptr().cast(), bytes, Advice::HugePages);
         let threads = self.threads_for(FLOPS_PER_BYTE * bytes as f64);
         let share = task_len(len, MIDDLING.start / 2 / size_of::<T>(), threads);
@@ -74,16 +86,16 @@ impl Context<'_> {
     }
 }
 
-/// Checks that `count` float64 values can be had, ahead of code that allocates them unchecked.
+/// Checks that `count` float64 values can be had, ahead of code that allocates them unchecked. The check holds until
+/// the next large allocation, so it follows those that are checked.
 pub fn ensure_room(count: usize) -> Result<()> {
     /// If less than this cannot be had, nothing else in the process will work either.
     const NEGLIGIBLE: usize = 1 << 15;
     if count < NEGLIGIBLE {
         return Ok(());
     }
-    let mut probe = Vec::<f64>::new();
-    probe.try_reserve_exact(count).map_err(|_| Error::OutOfMemory(count as u128 * 8))?;
-    std::hint::black_box(&probe);
+    // The margin is for small allocations in between, and for the allocator's padding.
+    std::hint::black_box(&with_capacity::<f64>(count.saturating_add(NEGLIGIBLE))?);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use pulp::Simd;
 use super::extent::first_not_finite;
 use super::load::{Loader, Source};
 use super::project::{ROW_STEP, Weights};
-use crate::base::{Context, Element, Result, chunks};
+use crate::base::{Context, Element, Result, chunks, ensure_room};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::simd::{Real, dot, kernel, lanes, load};
 use crate::kernel::tile::{Tile, padded};
@@ -29,7 +29,10 @@ pub struct Measure<'a, T> {
 impl<'a, T: Real> Measure<'a, T> {
     pub fn new(cx: &Context, source: Source<'a>, form: &'a Quadratic) -> Result<Self> {
         let (weights, [k, p]) = (form.map.weights, form.map.weights.dim());
-        let back = || Weights::pack_whole(cx, weights.t(), Some(&Array1::from_elem(p, -1.0)));
+        let back = || {
+            ensure_room(p)?;
+            Weights::pack_whole(cx, weights.t(), Some(&Array1::from_elem(p, -1.0)))
+        };
         Ok(Self {
             a: Loader::new(cx, source, &form.map.reading)?,
             form,

@@ -5,7 +5,7 @@ use ndarray::{Array1, ArrayViewMut2, Axis};
 use super::extent::first_not_finite;
 use super::load::{Loader, Source};
 use super::unpacked;
-use crate::base::{Context, Result, chunks};
+use crate::base::{Context, Result, chunks, ensure_room};
 use crate::data::Dense;
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::simd::{Real, axpy, kernel};
@@ -26,6 +26,7 @@ impl<T: Real> Weights<T> {
     /// Packs `weightsᵀ * gain` in panels of at most `width` columns.
     pub fn pack(cx: &Context, weights: Dense, gain: Option<&Array1<f64>>, width: usize) -> Result<Self> {
         let [outputs, inputs] = weights.dim();
+        ensure_room(gain.map_or(0, Array1::len))?;
         let reading = Reading { scale: gain.cloned(), ..Reading::plain(T::ELEMENT.precision()) };
         let loader = Loader::new(cx, Source::Dense(weights.t()), &reading)?;
         let threads = cx.threads_for(32.0 * (outputs * inputs) as f64);
@@ -47,6 +48,7 @@ impl<T: Real> Weights<T> {
 /// Writes the image of each row of A, and says whether all of it is finite.
 pub fn apply<T: Real>(cx: &Context, a: &Loader<T>, map: &Affine, mut out: ArrayViewMut2<T>) -> Result<bool> {
     let ([n, p], k) = (a.shape, out.ncols());
+    ensure_room(k)?;
     let bias = map.bias.as_ref().map(|bias| bias.iter().map(|&term| T::of(term)).collect::<Vec<_>>());
     if unpacked::multiply(cx, a, map.weights, out.view_mut())? {
         if let Some(gain) = &map.gain {

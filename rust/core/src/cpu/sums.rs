@@ -6,7 +6,7 @@ use ndarray::{Array1, Array2, ArrayViewMut2, Axis};
 use pulp::Simd;
 
 use super::load::Loader;
-use crate::base::{Context, Result, Stripes, chunks};
+use crate::base::{Context, Result, Stripes, chunks, ensure_room};
 use crate::kernel::simd::{Real, dot, kernel, lanes, load, store, unrolled};
 use crate::kernel::tile::{LINE, Tile};
 
@@ -41,6 +41,8 @@ pub fn column_sums<T: Real>(cx: &Context, a: &Loader<T>) -> Result<[Array1<f64>;
         )?;
         totals
     };
+    // The two vectors, and those that callers derive from them, are allocated unchecked.
+    ensure_room(8 * p)?;
     Ok([0, 1].map(|kind| totals.row(kind).to_owned()))
 }
 

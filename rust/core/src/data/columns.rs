@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::rearrange::{Arrays, FLOPS_PER_ENTRY, mapped};
 use super::{Index, Indices, Lines, Sparse, Values, with_lines};
-use crate::base::{Context, Event, Result, buffer, require};
+use crate::base::{Context, Event, Result, buffer, ensure_room, require, with_capacity};
 use crate::kernel::simd::Real;
 
 /// The map `x -> clamp(x, low, high) / divisor` of one column.
@@ -23,7 +23,8 @@ impl<'a> Sparse<'a> {
     pub fn select_columns(&self, cx: &Context, kept: &[bool]) -> Result<Sparse<'static>> {
         let p = self.dim()[1];
         require!(kept.len() == p, "the mask has {} entries, but X has {p} columns", kept.len());
-        let columns = Vec::from_iter((0..p).filter(|&column| kept[column]));
+        let mut columns = with_capacity(p)?;
+        columns.extend((0..p).filter(|&column| kept[column]));
         if !self.lines_are_rows {
             return self.rebuilt(cx, [columns.len(), self.lines[1]], |line| columns[line], |row| row);
         }
@@ -68,6 +69,7 @@ fn filtered<I: Index, V: Real>(cx: &Context, lines: Lines<I, V>, kept: &[bool]) 
         }
         cx.report(Event::Busy).map(|()| lengths)
     })?;
+    ensure_room(lines.count())?;
     let mut copy = Arrays::new(cx, lengths.concat().into_iter())?;
     let mut positions = &mut copy.positions[..];
     let mut values = &mut copy.values[..];

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::base::{Context, Element, Result, require, split};
+use crate::base::{Context, Element, Result, ensure_room, require, split};
 use crate::kernel::simd::Real;
 
 /// Where each line starts, and the position of each stored value in its line.
@@ -207,6 +207,23 @@ impl<'a> Sparse<'a> {
             Values::Double(values) => Values::Double(values[..].into()),
         };
         Sparse { indices, values, ..*self }
+    }
+
+    /// A clone. It copies the arrays that this matrix owns.
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        #[allow(clippy::ptr_arg)]
+        fn owned_bytes<T: Clone>(array: &Cow<[T]>) -> usize {
+            if let Cow::Owned(items) = array { size_of_val(&items[..]) } else { 0 }
+        }
+        let indices = match &self.indices {
+            Indices::Narrow(starts, positions) => owned_bytes(starts) + owned_bytes(positions),
+            Indices::Wide(starts, positions) => owned_bytes(starts) + owned_bytes(positions),
+        };
+        let values = match &self.values {
+            Values::Single(values) => owned_bytes(values),
+            Values::Double(values) => owned_bytes(values),
+        };
+        ensure_room((indices + values) / size_of::<f64>()).map(|()| self.clone())
     }
 
     /// Expands `out.len()` positions of a canonical line, from `first` on.

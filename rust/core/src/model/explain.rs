@@ -5,7 +5,7 @@ use std::str::FromStr;
 use ndarray::{Array1, Array2, ArrayView1, Axis};
 
 use super::Model;
-use crate::base::{Context, Error, Result, require, zeros};
+use crate::base::{Context, Error, Result, ensure_room, require, zeros};
 use crate::linalg::matmul;
 use crate::pass::{Contributions, Formula};
 
@@ -65,6 +65,8 @@ impl<'a> Model<'a> {
         let outside = 2.0 * density.outside.abs();
         let deviations = self.deviations()?;
         let axes = self.components.to_array()?;
+        // Two copies of the axes and a few vectors are allocated unchecked.
+        ensure_room(2 * axes.len() + 4 * axes.ncols())?;
         // One projection leaves eps of a large score in the residual, which a z-score magnifies by λ₁ / σ².
         let magnification =
             deviations.fold(0.0, |most, deviation| (deviation * deviation * outside).max(most));
@@ -94,6 +96,7 @@ impl<'a> Model<'a> {
             "feature_std_ has {} values, but components_ has {p} columns",
             spreads.len()
         );
+        ensure_room(3 * loadings.len())?;
         let mut cos2 = loadings.clone();
         for (mut row, &spread) in cos2.rows_mut().into_iter().zip(spreads) {
             row.mapv_inplace(|loading| if spread > 0.0 { (loading / spread).powi(2).min(1.0) } else { 0.0 });

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Zip};
 
 use super::{Pca, TruncatedSvd};
-use crate::base::{Error, Precision, Result, require};
+use crate::base::{Error, Precision, Result, ensure_room, require};
 use crate::data::Dense;
 use crate::pass::Centre;
 
@@ -167,7 +167,8 @@ impl<'a> Model<'a> {
             "{name} has {} values, but components_ of shape ({k}, {p}) needs {needed}",
             values.len()
         );
-        Ok(values)
+        // Callers derive a few vectors from this one, unchecked.
+        ensure_room(6 * needed).map(|()| values)
     }
 }
 

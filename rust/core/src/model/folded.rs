@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, Axis};
 
 use super::Model;
-use crate::base::Result;
+use crate::base::{Result, ensure_room};
 use crate::pass::{Affine, Centre};
 
 /// `scores = (X - origin) weightsᵀ + bias`. Subtracting first keeps the digits that a large mean would cancel.
@@ -22,6 +22,7 @@ impl Model<'_> {
     pub fn folded(&self) -> Result<Folded> {
         let Affine { reading, weights, gain, .. } = self.forward()?;
         let mut weights = weights.to_array()?;
+        ensure_room(2 * weights.ncols())?;
         if let Some(gain) = gain {
             weights *= &gain.insert_axis(Axis(1));
         }

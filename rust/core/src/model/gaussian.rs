@@ -6,7 +6,7 @@ use std::f64::consts::TAU;
 use ndarray::{Array1, Array2, ArrayView1, Axis};
 
 use super::Model;
-use crate::base::{Context, Error, Precision, Result, require};
+use crate::base::{Context, Error, Precision, Result, ensure_room, require};
 use crate::data::Dense;
 use crate::kernel::simd::Real;
 use crate::linalg::{Backend, Cpu};
@@ -31,7 +31,7 @@ impl<'a> Model<'a> {
     pub fn residual(&self) -> Result<Quadratic<'a>> {
         // A row of zeros is a component that was taken out. One product with V Vᵀ clears it from the probe.
         self.require_orthonormal(self.probe())
-            .or_else(|_| self.require_orthonormal(self.gram_times(&self.probe())))?;
+            .or_else(|_| self.require_orthonormal(self.gram_times(&self.probe())?))?;
         Ok(Quadratic {
             map: self.scores(self.divisors_of_residuals()?.as_ref(), None)?,
             inside: 0.0,
@@ -138,7 +138,7 @@ impl<'a> Model<'a> {
     /// Tests V Vᵀ z = z (Freivalds, 1977), which costs as little as scoring one row.
     fn require_orthonormal(&self, z: Array1<f64>) -> Result<()> {
         require!(
-            (self.gram_times(&z) - &z).pow2().sum() <= SKEW * SKEW * z.dot(&z),
+            (self.gram_times(&z)? - &z).pow2().sum() <= SKEW * SKEW * z.dot(&z),
             "the rows of components_ must be orthonormal for Q, the likelihood and the precision"
         );
         Ok(())
@@ -150,11 +150,12 @@ impl<'a> Model<'a> {
     }
 
     /// V Vᵀ z, for the axes V.
-    fn gram_times(&self, z: &Array1<f64>) -> Array1<f64> {
-        match self.float_type() {
+    fn gram_times(&self, z: &Array1<f64>) -> Result<Array1<f64>> {
+        ensure_room(2 * self.components.dim()[1])?;
+        Ok(match self.float_type() {
             Precision::Single => gram_times::<f32>(self.components, z),
             Precision::Double => gram_times::<f64>(self.components, z),
-        }
+        })
     }
 
     /// The matrix with these eigenvalues along the axes and across them, scaled on both sides.
@@ -166,6 +167,7 @@ impl<'a> Model<'a> {
         scale: Option<Array1<f64>>,
     ) -> Result<Array2<f64>> {
         let axes = self.components.to_array()?;
+        ensure_room(axes.len())?;
         let weighted = &axes * (along - across).insert_axis(Axis(1));
         let mut matrix = Cpu.combine(cx, None, &[axes.reversed_axes()], weighted.view())?;
         for (i, j) in (0..matrix.nrows()).flat_map(|i| (0..=i).map(move |j| (i, j))) {

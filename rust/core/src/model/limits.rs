@@ -6,7 +6,7 @@ use statrs::distribution::{ContinuousCDF, FisherSnedecor, Gamma};
 use super::Model;
 use super::gaussian::real_components;
 use super::seen_rows::probability_seen;
-use crate::base::{Error, Result, require};
+use crate::base::{Error, Result, ensure_room, require};
 
 /// The gamma distribution takes longer the narrower it is. At this shape it is normal to 2e-4.
 const MAX_SHAPE: f64 = 1e8;
@@ -48,10 +48,12 @@ impl Model<'_> {
         let real = real_components(&self.deviations()?);
         require!(real < samples, "n_samples_={samples} rows cannot vary along {real} components");
         let (n, k) = (samples as f64, real as f64);
+        ensure_room(3 * q.len())?;
         let mut q = q.to_owned();
         if (k + 1.0) / n > NEGLIGIBLE_LEVERAGE {
             let t2 = t2()?;
             require!(t2.len() == q.len(), "T² has {} values, but Q has {}", t2.len(), q.len());
+            ensure_room(5 * q.len())?;
             let leverage = 1.0 / n + &t2 / (n - 1.0);
             let is_whole =
                 q.len() == samples && self.are_fitted_rows(t2.sum() / (n - 1.0), q.sum() / (n - 1.0), k);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::Array1;
 
-use crate::base::{Context, Error, InstructionSet, Precision, Result, require};
+use crate::base::{Context, Error, InstructionSet, Precision, Result, ensure_room, require, reserve};
 use crate::cpu::load::{Loader, Source};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::tile::Tile;
@@ -75,6 +75,7 @@ impl<'a> GapLoader<'a> {
             marker != Some(0.0) || matches!(source, Source::Dense(_)),
             "missing_values=0 does not suit a sparse matrix, whose absent entries are zeros; store NaN in the gaps"
         );
+        ensure_room(3 * stored.shape[1])?;
         let gain = reading.scale.as_ref().map_or_else(|| vec![1.0; stored.shape[1]], |scale| scale.to_vec());
         let where_used = |term: Option<&Array1<f64>>| {
             let value = |(j, &gain)| term.filter(|_| gain != 0.0).map_or(0.0, |term| term[j]);
@@ -131,6 +132,7 @@ impl<'a> GapLoader<'a> {
             || {
                 for (i, row) in rows.enumerate() {
                     let weight = self.weight(row);
+                    reserve(&mut tile.columns, self.used)?;
                     if weight == 0.0 {
                         tile.cells.row_mut(i).fill(0.0);
                     } else {

@@ -24,7 +24,7 @@ use crate::kernel::gemm::{BLOCK_ROWS, Update};
 use crate::kernel::int16::{self, note};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::{LINE, Tile};
-use crate::linalg::mirror_lower;
+use crate::linalg::{copy, mirror_lower};
 use crate::pass::Noise;
 
 /// Rows of a tile: enough to repay each visit to the output. Products of differences of bytes, summed over
@@ -266,7 +266,7 @@ fn gram_of_lines<T: Real>(cx: &Context, a: &Loader<T>) -> Result<Products> {
             Ok(())
         },
     )?;
-    let mut matrix = total.slice(s![..p, ..]).to_owned();
+    let mut matrix = copy(total.slice(s![..p, ..]))?;
     mirror_lower(cx, &mut matrix)?;
     Ok(Products { matrix, sums: total.slice(s![p.., ..]).to_owned(), noise: Noise::default() })
 }

@@ -28,7 +28,7 @@ impl Sparse<'_> {
             "missing_values=0 cannot be used with sparse X, whose absent entries are zeros"
         );
         let roots = reading.weights.as_ref().map(|weights| weights.roots());
-        let mut copy = self.clone();
+        let mut copy = self.try_clone()?;
         copy.map_values(cx, |row, column, value| {
             if roots.is_some_and(|roots| roots[row] == 0.0) { 0.0 } else { reading.screened(column, value) }
         })?;

@@ -36,6 +36,7 @@ impl Sparse<'_> {
         map.check(self.dim(), out.view(), map.weights.dim()[0])?;
         if self.needs_screening(&map.reading) {
             let reading = &map.reading;
+            ensure_room(2 * values_of(reading))?;
             let map = Affine { reading: map.reading.unscreened(), ..map.clone() };
             let canonical = self.to_canonical(cx)?;
             return canonical.screened(cx, reading)?.apply_in(cx, &map, out);

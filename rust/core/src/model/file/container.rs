@@ -10,7 +10,7 @@ use safetensors::tensor::Metadata;
 
 use super::Tensor;
 use super::layout::Shapes;
-use crate::base::{Error, Result, buffer, require};
+use crate::base::{Error, Result, buffer, ensure_room, require};
 
 /// The only key of the metadata. With several, their order and so the file's bytes would vary between runs.
 const DOCUMENT_KEY: &str = "seraplot";
@@ -42,6 +42,7 @@ impl Reader {
         require!(data_start <= size, "it is truncated within its header, or is not a safetensors file");
         let mut text = buffer::<u8>(header_size as usize)?;
         file.read_exact(&mut text)?;
+        ensure_room(text.len() / 2)?;
         let header: Metadata = serde_json::from_slice(&text).map_err(|error| {
             Error::Invalid(format!("it is not a safetensors file, or its header is damaged ({error})"))
         })?;
@@ -83,6 +84,8 @@ pub fn write(path: &Path, document: String, tensors: &BTreeMap<String, Tensor>) 
     let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?.into_temp_path();
     let permissions = earlier.map_or_else(|| fs::metadata(&draft), Ok)?.permissions();
 
+    // The safetensors crate allocates the header, and a buffer of 1 MiB, unchecked.
+    ensure_room(document.len() + (1 << 18))?;
     let metadata = HashMap::from([(DOCUMENT_KEY.to_owned(), document)]);
     safetensors::serialize_to_file(tensors, Some(metadata), &draft).map_err(|error| match error {
         SafeTensorError::IoError(error) => Error::Io(error),

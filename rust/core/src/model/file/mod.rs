@@ -16,7 +16,7 @@ pub use tensor::Tensor;
 
 use self::container::Reader;
 use super::{ExactMean, Model};
-use crate::base::{Error, Result, require};
+use crate::base::{Error, Result, ensure_room, require};
 
 /// Raised whenever a reader of the last version would get a wrong result from a new file.
 const FORMAT_VERSION: u64 = 1;
@@ -69,6 +69,7 @@ impl ModelFile {
     /// The model, to be applied with [`Transform`](crate::Transform).
     pub fn model(&self) -> Result<Model<'_>> {
         let components = self.tensors.get("components_").ok_or(Error::Missing("components_"))?;
+        ensure_room(8 * components.shape().iter().max().unwrap_or(&0))?;
         let exact_mean = self.vector("_exact_mean.rounded").zip(self.vector("_exact_mean.remainder"));
         let overflowed_noise = || self.vector("noise_variance_")?.first().copied();
         Ok(Model {
@@ -133,6 +134,8 @@ impl ModelFile {
 }
 
 fn parse(document: &str) -> Result<Value> {
+    // A list of short names takes up to 24 times its text.
+    ensure_room(3 * document.len())?;
     let object = serde_json::from_str(document).map(Value::Object);
     object
         .map_err(|error| Error::Invalid(format!("the model's metadata is not a valid JSON object ({error})")))

@@ -1,6 +1,6 @@
 //! A fitted model as the distribution that fills the gaps of a row.
 
-use crate::base::Result;
+use crate::base::{Result, ensure_room};
 use crate::model::Model;
 use crate::pass::Conditional;
 
@@ -25,9 +25,11 @@ impl Model<'_> {
             });
         }
         let lengths = deviations.mapv(|deviation| ((deviation / noise).powi(2) - 1.0).max(0.0).sqrt());
+        let loadings = self.components.t().to_array()? * lengths;
+        ensure_room(loadings.nrows())?;
         Ok(Conditional {
             reading,
-            loadings: self.components.t().to_array()? * lengths,
+            loadings,
             noise_deviation: noise,
             constant_units: self.checked_constant_units().cloned(),
         })

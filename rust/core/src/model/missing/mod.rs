@@ -14,7 +14,7 @@ use self::iteration::Stopping;
 use self::observed::{Columns, Observed, Passes};
 use self::units::Units;
 use super::{Pca, PcaParams, Rank};
-use crate::base::{Context, Error, Result, require};
+use crate::base::{Context, Error, Result, ensure_room, require};
 use crate::pass::{Facts, Fill, GapPass, GapSums, Gaps, Operator, Reading, census};
 use crate::solver::{Divisors, Options, Report, Solver, Weighting, require_genotypes};
 
@@ -111,6 +111,7 @@ impl IncompletePca {
         params.rank.check(weighting.counted_shape(shape)?, true)?;
         params.options.check()?;
         let passes = &Passes::new(cx, op, marker, weighting.samples.clone());
+        ensure_room(shape[1])?;
         let looked_at = weighting.masking().scale.unwrap_or_else(|| Array1::ones(shape[1]));
         let Some(mut observed) = Observed::take(passes, looked_at)? else { return Ok(None) };
         if weighting.is_patterson() {
@@ -167,6 +168,7 @@ fn mean_filled(
     let options = Options { tol: Some(START_TOL), ..params.options };
     let pca = Pca::fit_weighted(passes.cx, op, &PcaParams { scale: false, options, ..*params }, &weighting)?;
     passes.count.set(passes.count.get() + pca.report.passes);
+    ensure_room(8 * (pca.components.len() + used.len()))?;
     let lengths = pca.explained_variance.mapv(|variance| (variance - pca.noise_variance).max(0.0).sqrt());
     let loadings = Array2::from_shape_fn((used.len(), lengths.len()), |(i, a)| {
         pca.components[[a, used[i]]] * lengths[a]

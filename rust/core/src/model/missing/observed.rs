@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use ndarray::{Array1, Array2, Zip, s};
 
-use crate::base::{Context, Precision, Result, require};
+use crate::base::{Context, Precision, Result, ensure_room, require};
 use crate::pass::census::{COUNT, GAPS, SIZE, SQUARED_WEIGHT, SQUARES, SUM, WEIGHT};
 use crate::pass::{
     Centre, Centring, GapPass, GapSums, MAX_SQUARED_OFFSET, Operator, Reading, RowWeights, Weight,
@@ -33,6 +33,7 @@ impl<'a> Passes<'a> {
     }
 
     pub fn sum(&self, centre: Centre, scale: Array1<f64>, sums: GapSums) -> Result<Array2<f64>> {
+        let p = scale.len();
         let reading = Reading {
             centring: Centring::Explicit(centre),
             scale: Some(scale),
@@ -40,7 +41,10 @@ impl<'a> Passes<'a> {
             ..Reading::plain(Precision::Double)
         };
         self.count.set(self.count.get() + 1);
-        (self.run)(&reading, &GapPass { marker: self.marker, sums })
+        let k = if let GapSums::Factors(loadings) = &sums { loadings.ncols() } else { 0 };
+        let result = (self.run)(&reading, &GapPass { marker: self.marker, sums })?;
+        // Up to the next pass, vectors and copies of the parameters are allocated unchecked.
+        ensure_room(p * (24 + 12 * k)).map(|()| result)
     }
 }
 
@@ -64,6 +68,7 @@ impl Observed {
     /// `None` if there is no gap. `looked_at` is 1 for the columns that count, and 0 for the others.
     pub fn take(passes: &Passes, looked_at: Array1<f64>) -> Result<Option<Self>> {
         let p = looked_at.len();
+        ensure_room(4 * p)?;
         let mut origin = Array1::zeros(p);
         let mut gain = looked_at;
         let mut sums = passes.sum(origin.clone().into(), gain.clone(), GapSums::Census)?;
