@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 export VIRTUAL_ENV := $(VENV)
 
-.PHONY: test test-platforms lint demo bench scaling sweep wheel release develop
+.PHONY: test test-platforms memcheck lint demo bench scaling sweep wheel release develop
 
 test: lint develop
 	cargo test --locked -p seraplot --all-features
@@ -17,6 +17,11 @@ test: lint develop
 # PLATFORMS_OPTIONS can hold --all-tests, --only=NAME and pytest's options.
 test-platforms: $(VENV)/ready
 	$(BIN)/python tools/platforms/check.py $(PLATFORMS_OPTIONS)
+
+# valgrind hides AVX-512 from the program, so this covers the narrower instruction sets.
+memcheck: $(VENV)/ready
+	cargo test --locked -p seraplot --all-features --test operators \
+		--config 'target."cfg(all())".runner = "valgrind --quiet --error-exitcode=1 --leak-check=no"'
 
 lint: $(VENV)/ready
 	cargo fmt --check

@@ -1,4 +1,4 @@
-//! Every host operator, on every instruction set, against a plain matrix.
+//! Every host operator, on every instruction set, against a plain matrix. `make memcheck` runs it under valgrind.
 
 use seraplot::ndarray::{Array1, Array2, ArrayView2, Axis, ShapeBuilder, s};
 use seraplot::*;
@@ -106,24 +106,32 @@ fn dense_layouts_and_types() {
     });
 }
 
+/// X by rows and by columns, in both float types.
+fn sparse_forms(cx: &Context, x: &Array2<f64>) -> Vec<Sparse<'static>> {
+    let mut forms = Vec::new();
+    for by_rows in [true, false] {
+        let (mut starts, mut positions, mut values) = (vec![0], vec![], vec![]);
+        for line in x.axis_iter(Axis(usize::from(!by_rows))) {
+            for (position, &value) in (0..).zip(line).filter(|(_, value)| **value != 0.0) {
+                positions.push(position);
+                values.push(value);
+            }
+            starts.push(values.len() as i32);
+        }
+        let single = Values::Single(values.iter().map(|&value| value as f32).collect());
+        for values in [single, Values::Double(values.into())] {
+            let indices = Indices::Narrow(starts.clone().into(), positions.clone().into());
+            forms.push(Sparse::new(cx, x.dim().into(), by_rows, indices, values).unwrap());
+        }
+    }
+    forms
+}
+
 #[test]
 fn sparse_by_rows_and_by_columns() {
     cases(|cx, x| {
-        for by_rows in [true, false] {
-            let (mut starts, mut positions, mut values) = (vec![0], vec![], vec![]);
-            for line in x.axis_iter(Axis(usize::from(!by_rows))) {
-                for (position, &value) in (0..).zip(line).filter(|(_, value)| **value != 0.0) {
-                    positions.push(position);
-                    values.push(value);
-                }
-                starts.push(values.len() as i32);
-            }
-            let single = Values::Single(values.iter().map(|&value| value as f32).collect());
-            for values in [single, Values::Double(values.into())] {
-                let indices = Indices::Narrow(starts.clone().into(), positions.clone().into());
-                let sparse = Sparse::new(cx, x.dim().into(), by_rows, indices, values).unwrap();
-                conforms(cx, &PreparedSparse::new(cx, &sparse, x.ncols()).unwrap(), x);
-            }
+        for sparse in sparse_forms(cx, x) {
+            conforms(cx, &PreparedSparse::new(cx, &sparse, x.ncols()).unwrap(), x);
         }
     });
 }
@@ -134,6 +142,174 @@ fn blocks_of_rows() {
         let blocks = x.axis_chunks_iter(Axis(0), x.nrows().div_ceil(3)).map(Dense::from).collect::<Vec<_>>();
         conforms(cx, &RowBlocks::of(&blocks).unwrap(), x);
     });
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T>) {
+    match result {
+        Err(Error::Invalid(_)) => {}
+        Err(other) => panic!("the error is {other}"),
+        Ok(_) => panic!("it was accepted"),
+    }
+}
+
+/// Lengths that are not this one.
+fn other_lengths(len: usize) -> [usize; 4] {
+    [0, 1, len - 1, len + 1]
+}
+
+/// Readings of X of this shape that each have one vector of the wrong length.
+fn misfit_readings([n, p]: [usize; 2]) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    for plain in [Reading::plain(Precision::Single), Reading::plain(Precision::Double), quantized()] {
+        for (rows, columns) in other_lengths(n).into_iter().zip(other_lengths(p)) {
+            let (right, wrong) = (|| Array1::ones(p), || Array1::ones(columns));
+            let gaps = Gaps { marker: f64::NAN, fill: Fill::Values(wrong()) };
+            let weights = RowWeights::of(vec![1.0; rows].into_iter(), 1.0).unwrap();
+            readings.extend([
+                Reading { scale: Some(wrong()), ..plain.clone() },
+                Reading { scale: Some(wrong()), masked: true, ..plain.clone() },
+                Reading { scale: Some(wrong()), ..plain.centred(Centring::about(right())) },
+                plain.centred(Centring::Explicit(Centre { origin: wrong(), offset: right() })),
+                plain.centred(Centring::Implicit(Centre { origin: right(), offset: wrong() })),
+                Reading { gaps: Some(gaps.into()), ..plain.clone() },
+                Reading { weights: Some(weights), ..plain.clone() },
+            ]);
+        }
+    }
+    readings
+}
+
+fn passes_refuse_misfits(cx: &Context, op: &impl Operator<Backend = Cpu>) {
+    let shape @ [_, p] = op.facts().shape;
+    let products = |reading: &Reading, len: usize| {
+        let q = Array2::ones((len, 2));
+        assert_refused(op.times(cx, reading, q.view()));
+        assert_refused(op.normal(cx, reading, &q));
+        assert_refused(op.factor(cx, reading, Some(&q)));
+        assert_refused(op.residual(cx, reading, q.t()));
+    };
+    let gap_sums = |reading: &Reading, sums| op.gap_sums(cx, reading, &GapPass { marker: None, sums });
+    let plain = Reading::plain(Precision::Double);
+    for transposed in [false, true] {
+        let columns = plain.oriented(transposed).shape(shape)[1];
+        for reading in misfit_readings(shape).iter().map(|reading| reading.oriented(transposed)) {
+            products(&reading, columns);
+            assert_refused(op.moments(cx, &reading, Order::Diagonal));
+            assert_refused(op.moments(cx, &reading, Order::Full));
+            assert_refused(op.extent_under(cx, &reading));
+            assert_refused(op.gram(cx, &reading));
+            assert_refused(op.factor(cx, &reading, None));
+            assert_refused(gap_sums(&reading, GapSums::Census));
+        }
+        other_lengths(columns).into_iter().for_each(|len| products(&plain.oriented(transposed), len));
+    }
+    for len in other_lengths(p) {
+        assert_refused(gap_sums(&plain, GapSums::Factors(Array2::ones((len, 2)))));
+        assert_refused(gap_sums(&plain, GapSums::Unrestricted(Array2::eye(len))));
+        assert_refused(gap_sums(&plain, GapSums::Unrestricted(Array2::ones((p, len)))));
+    }
+    assert_refused(op.moments(cx, &plain.oriented(true), Order::Full));
+    assert_refused(gap_sums(&plain.oriented(true), GapSums::Census));
+}
+
+/// Maps from X of this shape to the k scores on `axes`, which each have one part of the wrong length.
+fn misfit_maps(shape: [usize; 2], axes: &Array2<f64>) -> Vec<Affine<'_>> {
+    let (k, p) = axes.dim();
+    let map = |reading| Affine::product(reading, axes.view().into());
+    let plain = map(Reading::plain(Precision::Double));
+    let mut maps = Vec::from_iter(misfit_readings(shape).into_iter().map(map));
+    maps.push(Affine { weights: axes.slice(s![.., ..p - 1]).into(), ..plain.clone() });
+    for len in other_lengths(k) {
+        maps.push(Affine { gain: Some(Array1::ones(len)), ..plain.clone() });
+        maps.push(Affine { bias: Some(Array1::ones(len)), ..plain.clone() });
+    }
+    maps
+}
+
+fn transforms_refuse_misfits(cx: &Context, rows: &impl Transform, shape @ [n, p]: [usize; 2]) {
+    let axes = sample(3, p);
+    let refuses = |map: Affine, height: usize| {
+        assert_refused(rows.apply(cx, &map, Array2::<f32>::zeros((height, 3)).view_mut().into()));
+        assert_refused(rows.apply(cx, &map, Array2::<f64>::zeros((height, 3)).view_mut().into()));
+        let form = Quadratic { map, inside: 1.0, outside: 1.0, constant: 0.0, reprojects: false };
+        assert_refused(rows.measure(cx, &form, Array2::<f64>::zeros((height, 1)).view_mut().into()));
+    };
+    misfit_maps(shape, &axes).into_iter().for_each(|map| refuses(map, n));
+    for height in other_lengths(n) {
+        refuses(Affine::product(Reading::plain(Precision::Double), axes.view().into()), height);
+    }
+}
+
+fn contributions_refuse_misfits([n, p]: [usize; 2], write: impl Fn(&Contributions, Output) -> Result<()>) {
+    let axes = sample(3, p);
+    let refuses = |scores, len| {
+        let formula = Formula::Standardized { outside: 1.0, projections: 1, gain: Array1::ones(len) };
+        assert_refused(write(
+            &Contributions { scores, formula },
+            Array2::<f64>::zeros((n, p)).view_mut().into(),
+        ));
+    };
+    misfit_maps([n, p], &axes).into_iter().for_each(|scores| refuses(scores, p));
+    for len in other_lengths(p) {
+        refuses(Affine::product(Reading::plain(Precision::Double), axes.view().into()), len);
+    }
+}
+
+/// Rows so narrow that they are read in groups, and rows of many vectors.
+const MISFIT_SHAPES: [[usize; 2]; 2] = [[4099, 3], [9, 290]];
+
+#[test]
+fn dense_data_refuses_wrong_lengths() {
+    for shape @ [n, p] in MISFIT_SHAPES {
+        let (cx, x) = (&Context::default(), sample(n, p));
+        let (single, columns) = (x.mapv(|value| value as f32), sample(p, n));
+        for dense in [Dense::from(x.view()), single.view().into(), columns.t().into()] {
+            passes_refuse_misfits(cx, &dense);
+            transforms_refuse_misfits(cx, &dense, shape);
+            contributions_refuse_misfits(shape, |form, out| dense.contributions(cx, form, out));
+        }
+        let blocks = Vec::from_iter(x.axis_chunks_iter(Axis(0), n.div_ceil(3)).map(Dense::from));
+        passes_refuse_misfits(cx, &RowBlocks::of(&blocks).unwrap());
+    }
+}
+
+#[test]
+fn sparse_data_refuses_wrong_lengths() {
+    for shape @ [n, p] in MISFIT_SHAPES {
+        let cx = &Context::default();
+        for sparse in sparse_forms(cx, &sample(n, p)) {
+            passes_refuse_misfits(cx, &PreparedSparse::new(cx, &sparse, p).unwrap());
+            transforms_refuse_misfits(cx, &sparse, shape);
+            contributions_refuse_misfits(shape, |form, out| sparse.contributions(cx, form, out));
+        }
+    }
+}
+
+#[test]
+fn incomplete_rows_refuse_wrong_lengths() {
+    for shape @ [n, p] in MISFIT_SHAPES {
+        let (cx, x) = (&Context::default(), sample(n, p));
+        let model = Conditional {
+            reading: Reading::plain(Precision::Double),
+            loadings: Array2::ones((p, 1)),
+            noise_deviation: 1.0,
+            constant_units: None,
+        };
+        let refuses = |model| assert_refused(IncompleteRows::dense(cx, x.view().into(), None, &model));
+        misfit_readings(shape)
+            .into_iter()
+            .for_each(|reading| refuses(Conditional { reading, ..model.clone() }));
+        for len in other_lengths(p) {
+            refuses(Conditional { loadings: Array2::ones((len, 1)), ..model.clone() });
+            refuses(Conditional { constant_units: Some(Array1::ones(len)), ..model.clone() });
+        }
+        transforms_refuse_misfits(
+            cx,
+            &IncompleteRows::dense(cx, x.view().into(), None, &model).unwrap(),
+            shape,
+        );
+    }
 }
 
 fn quantized() -> Reading {

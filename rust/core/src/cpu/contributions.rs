@@ -7,7 +7,7 @@ use ndarray::{Array1, ArrayViewMut2};
 use super::extent::first_not_finite;
 use super::load::{Loader, Source};
 use super::project::Weights;
-use crate::base::{Context, Error, Result, chunks, task_len};
+use crate::base::{Context, Error, Result, chunks, ensure_room, task_len};
 use crate::data::{Dense, Sparse};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
@@ -18,6 +18,7 @@ use crate::pass::{Contributions, Formula, Operator, Output};
 impl Dense<'_> {
     /// Writes the contribution of each cell.
     pub fn contributions(&self, cx: &Context, form: &Contributions, out: Output) -> Result<()> {
+        form.check(self.dim(), &out)?;
         write(cx, Source::Dense(*self), form, out, || self.extent_under(cx, &form.scores.reading).map(drop))
     }
 }
@@ -25,6 +26,7 @@ impl Dense<'_> {
 impl Sparse<'_> {
     /// Writes the contribution of each cell, stored or not.
     pub fn contributions(&self, cx: &Context, form: &Contributions, out: Output) -> Result<()> {
+        form.check(self.dim(), &out)?;
         let canonical = self.to_canonical(cx)?;
         let canonical = canonical.fit_for(cx, &form.scores.reading)?;
         write(cx, Source::Sparse(&canonical), form, out, || canonical.bounds().map(drop))
@@ -41,11 +43,14 @@ fn write(
 ) -> Result<()> {
     let axes = form.scores.weights;
     let [k, p] = axes.dim();
+    // A copy of the reading, and the signs.
+    ensure_room(4 * p)?;
+    let (reading, signs) = (form.scores.reading.in_double(), Array1::from_elem(p, -1.0));
     let pass = Pass {
-        a: Loader::new(cx, source, &form.scores.reading.in_double())?,
+        a: Loader::new(cx, source, &reading)?,
         form,
         forward: Weights::pack_whole(cx, axes, None)?,
-        minus_back: Weights::pack_whole(cx, axes.t(), Some(&Array1::from_elem(p, -1.0)))?,
+        minus_back: Weights::pack_whole(cx, axes.t(), Some(&signs))?,
         gain: form.scores.gain.clone().unwrap_or_else(|| Array1::ones(k)),
     };
     let (finite, overflow) = match out {
@@ -68,7 +73,6 @@ impl Pass<'_> {
     /// Fills `out`, and says whether all of it is finite.
     fn all<T: Real>(&self, cx: &Context, out: ArrayViewMut2<T>) -> Result<bool> {
         let [n, p] = self.a.shape;
-        self.form.scores.check(self.a.shape, out.view(), p)?;
         let out = out.into_slice().expect("the output is row-major");
         let height = self.a.tile_height();
         let threads = cx.threads_for(4.0 * (n * p) as f64 * (self.gain.len() + 8) as f64);

@@ -15,7 +15,7 @@ use super::normal::{can_follow_rows, normal};
 use super::product;
 use super::project::apply;
 use super::sums::column_sums;
-use crate::base::{Context, Error, Precision, Result, zeros};
+use crate::base::{Context, Error, Precision, Result, ensure_room, zeros};
 use crate::data::Dense;
 use crate::kernel::int16::{Int16, note};
 use crate::kernel::simd::Real;
@@ -72,6 +72,8 @@ impl Dense<'_> {
         order: Order,
         origin: Array1<f64>,
     ) -> Result<Moments> {
+        // The origin and the reading are copied unchecked.
+        ensure_room(6 * origin.len())?;
         // The origin is one that the loader can hold, so that it adds no second term.
         let exact = has_exact_products(self.stored(), reading);
         let origin = match (exact, reading.precision) {
@@ -194,6 +196,7 @@ impl Operator for Dense<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        reading.check_untransposed(self.dim())?;
         if let Some(multiplier) = quantizer(cx, reading).filter(|_| order == Order::Full) {
             return self.quantized_moments(cx, reading, &multiplier);
         }
@@ -208,10 +211,12 @@ impl Operator for Dense<'_> {
     }
 
     fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        reading.check(self.dim())?;
         extent(cx, &Loader::new(cx, Source::Dense(*self), &reading.screening())?, reading.weights.as_ref())
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        reading.check(self.dim())?;
         if reading.transposed && has_exact_products(self.stored(), reading) {
             return self.gram_of_byte_rows(cx, reading).map(Gram::from);
         }
@@ -223,6 +228,7 @@ impl Operator for Dense<'_> {
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
+        reading.check_product(self.dim(), Some(q.nrows()))?;
         // Where the rows of A are contiguous, transposing a thin product costs less than transposing A.
         if !reading.transposed || (!self.is_row_major() && 2 * q.ncols() < q.nrows()) {
             return product(cx, self, self.dim(), reading, q);
@@ -232,6 +238,7 @@ impl Operator for Dense<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
+        reading.check_product(self.dim(), Some(q.nrows()))?;
         let is_explicit = matches!(reading.centring, Centring::Explicit(_));
         if is_explicit || reading.skips_cells() || !reading.has_moderate_scale() || reading.gaps.is_some() {
             return in_precision!(cx, Source::Dense(*self), reading, a => normal(cx, a, q.view(), None, None));
@@ -259,6 +266,7 @@ impl Operator for Dense<'_> {
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        reading.check_product(self.dim(), q.map(|q| q.nrows()))?;
         let q = q.map(|q| q.view());
         factor(cx, &Loader::new(cx, Source::Dense(*self), reading)?, q)
     }
@@ -268,6 +276,8 @@ impl Operator for Dense<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
+        reading.check_untransposed(self.dim())?;
+        reading.check_product(self.dim(), Some(axes.ncols()))?;
         let mut distances = zeros::<f64>(self.dim()[0], 1)?;
         self.measure_in(cx, &Quadratic::residual(reading.clone(), axes), distances.view_mut())?;
         Ok(distances.sum())

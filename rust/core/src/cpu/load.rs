@@ -35,6 +35,16 @@ pub enum Source<'a> {
     Sparse(&'a Sparse<'a>),
 }
 
+impl Source<'_> {
+    /// Rows and columns.
+    pub fn dim(self) -> [usize; 2] {
+        match self {
+            Self::Dense(x) => x.dim(),
+            Self::Sparse(x) => x.dim(),
+        }
+    }
+}
+
 /// The precision of the shift.
 enum Shifting<T> {
     Own(Shift<T>),
@@ -65,10 +75,13 @@ pub struct Loader<'a, T> {
 
 impl<'a, T: Real> Loader<'a, T> {
     pub fn new(cx: &Context, source: Source<'a>, reading: &Reading) -> Result<Self> {
-        let (lines, by_rows, shape) = match source {
-            Source::Dense(x) if x.is_row_major() => (source, true, x.dim()),
-            Source::Dense(x) => (Source::Dense(x.t()), false, x.dim()),
-            Source::Sparse(x) => (source, x.lines_are_rows, x.dim()),
+        let shape = source.dim();
+        // `shift` reads a term for each column without a check of its own.
+        reading.check(shape)?;
+        let (lines, by_rows) = match source {
+            Source::Dense(x) if x.is_row_major() => (source, true),
+            Source::Dense(x) => (Source::Dense(x.t()), false),
+            Source::Sparse(x) => (source, x.lines_are_rows),
         };
         let rescaled = reading.precision == Precision::Double && reading.scale.is_some();
         let narrows = matches!(source, Source::Dense(x) if size_of::<T>() == 4 && (rescaled || x.stored().exceeds_float32()));

@@ -45,6 +45,7 @@ impl<T: Real> Term<T> {
 pub struct Shift<T>(pub [Term<T>; 3]);
 
 impl<T: Real> Shift<T> {
+    /// For a reading that has been checked against this many columns.
     pub fn new(reading: &Reading, columns: usize) -> Result<Self> {
         let scale = reading.scale.as_ref().map(|scale| scale.as_standard_layout());
         let scale = scale.as_ref().and_then(|scale| scale.as_slice());
@@ -53,11 +54,6 @@ impl<T: Real> Shift<T> {
         let Some(centre) = reading.centre() else { return Ok(Self([constant(0.0)?, gain, constant(0.0)?])) };
         let [points, offsets] = [&centre.origin, &centre.offset].map(|term| term.as_standard_layout());
         let [points, offsets] = [&points, &offsets].map(|term| term.as_slice().expect("it is contiguous"));
-        assert!(
-            points.len() == columns
-                && offsets.len() == columns
-                && scale.is_none_or(|scale| scale.len() == columns)
-        );
         let biases = points.iter().zip(offsets).enumerate().map(|(j, (&point, offset))| {
             (T::of(point).widen() - point) * scale.map_or(1.0, |scale| scale[j]) - offset
         });

@@ -230,6 +230,7 @@ impl Operator for GpuDense<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        reading.check_untransposed(self.shape)?;
         let precision = if order == Order::Full { reading.precision } else { Precision::Double };
         Moments::settled(self.origin(cx, reading)?, reading.scale.as_ref(), |mut origin| {
             // An origin that the arithmetic can hold adds no second term.
@@ -243,26 +244,33 @@ impl Operator for GpuDense<'_> {
     }
 
     fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        reading.check(self.shape)?;
         extent(cx, self, reading)
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        reading.check(self.shape)?;
         Pass::new(cx, self, reading)?.gram(None).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Matrix> {
+        reading.check_product(self.shape, Some(q.nrows()))?;
         Pass::new(cx, self, reading)?.times(q)
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Matrix) -> Result<Matrix> {
+        reading.check_product(self.shape, Some(q.shape[0]))?;
         Pass::new(cx, self, reading)?.normal(q)
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Matrix>) -> Result<Array2<f64>> {
+        reading.check_product(self.shape, q.map(|q| q.shape[0]))?;
         Pass::new(cx, self, &reading.in_double())?.factor(q)
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
+        reading.check_untransposed(self.shape)?;
+        reading.check_product(self.shape, Some(axes.ncols()))?;
         residual(cx, self, reading, axes)
     }
 }

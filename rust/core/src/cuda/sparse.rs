@@ -250,6 +250,7 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        reading.check_untransposed(self.stored.shape)?;
         // Every fit begins with this pass.
         require!(!self.host.needs_variant(reading), "{UNSCREENED}");
         let mut moments = self.host.moments(cx, reading, Order::Diagonal)?;
@@ -266,15 +267,18 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        reading.check(self.stored.shape)?;
         self.pass(cx, reading)?.gram(None).map(Gram::from)
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Matrix> {
+        reading.check_product(self.stored.shape, Some(q.nrows()))?;
         cx.report(Event::Busy)?;
         Centred::new(&self.stored, reading)?.times(reading.transposed, self.backend().put(q.into())?.view())
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Matrix) -> Result<Matrix> {
+        reading.check_product(self.stored.shape, Some(q.shape[0]))?;
         let a = Centred::new(&self.stored, reading)?;
         let rows = reading.shape(self.facts().shape)[0];
         cx.begin_pass(rows);
@@ -284,6 +288,7 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Matrix>) -> Result<Array2<f64>> {
+        reading.check_product(self.stored.shape, q.map(|q| q.shape[0]))?;
         // The image of many vectors would be as large as the dense matrix, so then it is made by slabs.
         let Some(few) = q.filter(|q| 4 * q.shape[1] <= q.shape[0]) else {
             return self.pass(cx, reading)?.factor(q);
@@ -296,6 +301,8 @@ impl Operator for GpuSparseOperator<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
+        reading.check_untransposed(self.stored.shape)?;
+        reading.check_product(self.stored.shape, Some(axes.ncols()))?;
         residual(cx, &*self.stored, &self.stored.reading(reading), axes)
     }
 }

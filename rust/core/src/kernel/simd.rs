@@ -57,9 +57,15 @@ macro_rules! unrolled {
 }
 pub(crate) use unrolled;
 
-/// `f32` or `f64`.
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for f32 {}
+    impl Sealed for f64 {}
+}
+
+/// `f32` or `f64`. Unsafe code trusts its sizes and its loads, so no other type can implement it.
 #[allow(missing_docs, clippy::missing_safety_doc)]
-pub trait Real: NdFloat + Pod {
+pub trait Real: NdFloat + Pod + sealed::Sealed {
     #[doc(hidden)]
     type Vector<S: Simd>: Pod;
     /// The matching stored type.

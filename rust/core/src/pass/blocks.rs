@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, ArrayView2};
 
 use super::request::mismatch;
 use super::{Costs, Facts, GapPass, Gram, Moments, Operator, Order, Partial, Pass, Reading, Request};
-use crate::base::{Context, Result, require};
+use crate::base::{Context, Error, Result, require};
 use crate::data::Dense;
 use crate::linalg::{Cpu, copy};
 
@@ -104,6 +104,8 @@ impl<O: Operator> BlockSource for Operators<'_, O> {
 
 impl<S: BlockSource> RowBlocks<S> {
     fn run(&self, cx: &Context, pass: Pass, reading: &Reading) -> Result<Partial> {
+        // Each block's own operator checks the rest.
+        reading.check_untransposed(self.0.facts().shape)?;
         self.0.reduce(cx, Request { pass, reading: reading.clone() })
     }
 }
@@ -142,7 +144,7 @@ impl<S: BlockSource> Operator for RowBlocks<S> {
     }
 
     fn gram(&self, _: &Context, _: &Reading) -> Result<Gram> {
-        unreachable!("blocks of rows are not transposable")
+        Err(Error::Invalid("blocks of rows cannot be transposed".into()))
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {

@@ -6,6 +6,7 @@
 use ndarray::{Array1, Array2};
 
 use super::Reading;
+use crate::base::{Result, require};
 use crate::kernel::systems::packed;
 use crate::kernel::tile::padded;
 
@@ -16,6 +17,21 @@ pub struct GapPass {
     pub marker: Option<f64>,
     /// The sums.
     pub sums: GapSums,
+}
+
+impl GapPass {
+    /// Refuses a reading or a matrix that does not fit X of this shape.
+    pub(crate) fn check(&self, reading: &Reading, shape: [usize; 2]) -> Result<()> {
+        reading.check_untransposed(shape)?;
+        let p = shape[1];
+        let (found, needed) = match &self.sums {
+            GapSums::Census => return Ok(()),
+            GapSums::Factors(loadings) => (loadings.dim(), (p, loadings.ncols())),
+            GapSums::Unrestricted(precision) => (precision.dim(), (p, p)),
+        };
+        require!(found == needed, "the model's matrix has the shape {found:?}, but needs {needed:?}");
+        Ok(())
+    }
 }
 
 /// The sums of a [`GapPass`].

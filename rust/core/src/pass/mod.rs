@@ -24,7 +24,7 @@ pub use moments::{Moments, Order, Scatter};
 pub use noise::Noise;
 pub use operator::{Block, Costs, Facts, Gram, Operator, Support};
 pub use reading::{Centre, Centring, Dither, Reading};
-pub(crate) use reading::Terms;
+pub(crate) use reading::{Terms, check_length};
 pub use request::{Partial, Pass, Request};
 pub(crate) use transform::transform_in_either_float;
 pub use transform::{Affine, Output, Quadratic, Transform};

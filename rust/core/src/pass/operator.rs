@@ -92,6 +92,7 @@ impl From<Array2<f64>> for Gram {
 /// The data X, seen only through passes. A is X as the [`Reading`] centres, scales and orients it.
 ///
 /// NaN and infinity need no check: they show in the first pass's result, and [`Self::extent`] names the cell.
+/// A reading or a block whose lengths do not fit X is an [`Error::Invalid`].
 pub trait Operator {
     /// Where blocks of vectors live.
     type Backend: Backend;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array1, Zip};
 
 use super::{Fill, Gaps, RowWeights, Weight};
-use crate::base::Precision;
+use crate::base::{Precision, Result, require};
 use crate::kernel::simd::Real;
 
 /// Column means in two terms, because one number cannot hold a huge mean to within a small spread.
@@ -71,6 +71,13 @@ impl Centring {
     }
 }
 
+/// Refuses a vector, if there is one, of another length.
+pub(crate) fn check_length(name: &str, vector: Option<&Array1<f64>>, needed: usize) -> Result<()> {
+    let len = vector.map_or(needed, Array1::len);
+    require!(len == needed, "the {name} has {len} values, but needs {needed}");
+    Ok(())
+}
+
 /// The random offsets that are added before values are rounded to 16 bits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Dither {
@@ -123,6 +130,33 @@ impl Reading {
             gaps: None,
             masked: false,
         }
+    }
+
+    /// Refuses vectors that do not fit X of this shape. Every pass begins with it, as kernels read them unchecked.
+    pub(crate) fn check(&self, [n, p]: [usize; 2]) -> Result<()> {
+        check_length("origin", self.centre().map(|centre| &centre.origin), p)?;
+        check_length("offset", self.centre().map(|centre| &centre.offset), p)?;
+        check_length("scale", self.scale.as_ref(), p)?;
+        if let Some(Gaps { fill: Fill::Values(values), .. }) = self.gaps.as_deref() {
+            check_length("fill", Some(values), p)?;
+        }
+        let weights = self.weights.as_ref().map_or(n, |weights| weights.roots().len());
+        require!(weights == n, "the weights have {weights} values, but X has {n} rows");
+        Ok(())
+    }
+
+    /// [`Self::check`] for a pass that is defined on the rows of X only.
+    pub(crate) fn check_untransposed(&self, shape: [usize; 2]) -> Result<()> {
+        require!(!self.transposed, "this pass cannot read the transpose of X");
+        self.check(shape)
+    }
+
+    /// [`Self::check`] for the product of A with vectors of this length, if there are any.
+    pub(crate) fn check_product(&self, shape: [usize; 2], len: Option<usize>) -> Result<()> {
+        let columns = self.shape(shape)[1];
+        let len = len.unwrap_or(columns);
+        require!(len == columns, "the vectors have {len} values, but need {columns}");
+        self.check(shape)
     }
 
     /// What is subtracted, before or after the products.

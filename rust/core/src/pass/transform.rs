@@ -2,7 +2,7 @@
 
 use ndarray::{Array1, ArrayView2, ArrayViewMut2};
 
-use super::Reading;
+use super::{Reading, check_length};
 use crate::base::{Context, Result, require};
 use crate::data::Dense;
 
@@ -27,8 +27,11 @@ impl<'a> Affine<'a> {
 
     /// Checks that the map fits data of this shape, and that `out` is row-major with `width` columns.
     pub(crate) fn check<T>(&self, shape: [usize; 2], out: ArrayView2<T>, width: usize) -> Result<()> {
-        let ([rows, columns], inputs) = (self.reading.shape(shape), self.weights.dim()[1]);
+        let ([rows, columns], [outputs, inputs]) = (self.reading.shape(shape), self.weights.dim());
         require!(columns == inputs, "X has {columns} columns, but the model expects {inputs}");
+        self.reading.check(shape)?;
+        check_length("gain", self.gain.as_ref(), outputs)?;
+        check_length("bias", self.bias.as_ref(), outputs)?;
         require!(
             out.dim() == (rows, width) && out.is_standard_layout(),
             "the output must be a row-major matrix of {rows} rows and {width} columns"

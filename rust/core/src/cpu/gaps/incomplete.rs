@@ -8,13 +8,13 @@ use pulp::Simd;
 
 use super::posterior::Posterior;
 use super::tiles::{GapLoader, GapTile};
-use crate::base::{Context, Error, Result, chunks, require};
+use crate::base::{Context, Error, Result, chunks, ensure_room, require};
 use crate::cpu::load::Source;
 use crate::data::{Dense, Sparse};
 use crate::kernel::simd::{Real, kernel};
 use crate::kernel::systems::Systems;
 use crate::kernel::tile::Tile;
-use crate::pass::{Affine, Conditional, Output, Quadratic, Reading, transform_in_either_float};
+use crate::pass::{Affine, Conditional, Output, Quadratic, Reading, check_length, transform_in_either_float};
 
 /// Rows with gaps, and the model that fills those. Maps and forms must come from the same model.
 ///
@@ -48,7 +48,7 @@ struct Scratch {
 impl<'a> IncompleteRows<'a> {
     /// Dense rows, whose gaps are NaN or the marker.
     pub fn dense(cx: &Context, x: Dense<'a>, marker: Option<f64>, model: &'a Conditional) -> Result<Self> {
-        Self::new(cx, Source::Dense(x), x.dim()[1], marker, model)
+        Self::new(cx, Source::Dense(x), marker, model)
     }
 
     /// Runs `work` on sparse rows. An absent entry is a zero.
@@ -60,18 +60,14 @@ impl<'a> IncompleteRows<'a> {
         work: impl FnOnce(&IncompleteRows) -> Result<R>,
     ) -> Result<R> {
         let canonical = x.to_canonical(cx)?;
-        work(&IncompleteRows::new(cx, Source::Sparse(&canonical), x.dim()[1], marker, model)?)
+        work(&IncompleteRows::new(cx, Source::Sparse(&canonical), marker, model)?)
     }
 
-    fn new(
-        cx: &Context,
-        source: Source<'a>,
-        columns: usize,
-        marker: Option<f64>,
-        model: &'a Conditional,
-    ) -> Result<Self> {
-        let inputs = model.loadings.nrows();
+    fn new(cx: &Context, source: Source<'a>, marker: Option<f64>, model: &'a Conditional) -> Result<Self> {
+        let (columns, inputs) = (source.dim()[1], model.loadings.nrows());
         require!(columns == inputs, "X has {columns} columns, but the model expects {inputs}");
+        model.reading.check_untransposed(source.dim())?;
+        check_length("vector of constant units", model.constant_units.as_ref(), columns)?;
         let loader = GapLoader::new(cx, source, &model.reading, marker)?;
         Ok(Self { loader, posterior: Posterior::new(cx, model.loadings.view())?, model })
     }
@@ -149,6 +145,7 @@ impl<'a> IncompleteRows<'a> {
     }
 
     fn apply_in<T: Real>(&self, cx: &Context, map: &Affine, out: ArrayViewMut2<T>) -> Result<()> {
+        map.check(self.loader.shape, out.view(), map.weights.dim()[0])?;
         let map = &of_completed(map);
         self.for_tiles(cx, out, |cx, rows, scratch, out| {
             self.complete(cx, rows, scratch)?;
@@ -157,6 +154,7 @@ impl<'a> IncompleteRows<'a> {
     }
 
     fn measure_in<T: Real>(&self, cx: &Context, form: &Quadratic, out: ArrayViewMut2<T>) -> Result<()> {
+        form.map.check(self.loader.shape, out.view(), 1)?;
         let form = &Quadratic { map: of_completed(&form.map), ..*form };
         self.for_tiles(cx, out, |cx, rows, scratch, out| {
             self.complete(cx, rows, scratch)?;
@@ -172,7 +170,9 @@ impl<'a> IncompleteRows<'a> {
         form: &Quadratic,
         out: ArrayViewMut2<T>,
     ) -> Result<()> {
+        form.map.check(self.loader.shape, out.view(), 1)?;
         let form = &Quadratic { map: of_completed(&form.map), ..*form };
+        ensure_room(self.model.loadings.len() + self.loader.shape[1])?;
         let complete = self.model.loadings.pow2().sum_axis(Axis(0)).mapv(f64::ln_1p).sum();
         let width = TAU.sqrt() * self.model.noise_deviation;
         let unit = |j: usize| self.model.constant_units.as_ref().map_or(1.0, |units| units[j]);
@@ -199,7 +199,8 @@ transform_in_either_float!(IncompleteRows<'_>);
 
 /// The same map for rows that are centred and scaled already.
 fn of_completed<'m>(map: &Affine<'m>) -> Affine<'m> {
-    Affine { reading: Reading::plain(map.reading.precision), ..map.clone() }
+    let (gain, bias) = (map.gain.clone(), map.bias.clone());
+    Affine { reading: Reading::plain(map.reading.precision), weights: map.weights, gain, bias }
 }
 
 kernel! {

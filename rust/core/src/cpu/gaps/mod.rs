@@ -17,6 +17,7 @@ use crate::pass::{GapPass, GapSums, Reading};
 
 /// [`Operator::gap_sums`](crate::Operator::gap_sums).
 pub fn gap_sums(cx: &Context, source: Source, reading: &Reading, pass: &GapPass) -> Result<Array2<f64>> {
+    pass.check(reading, source.dim())?;
     let a = &GapLoader::new(cx, source, reading, pass.marker)?;
     cx.begin_pass(a.shape[0]);
     match &pass.sums {

@@ -142,7 +142,7 @@ impl<'a> PreparedSparse<'a> {
         let [n, _] = matrix.dim();
         let mut columns = matrix.summarize(cx, None, weights)?;
         let pivot = pivot(&matrix, &columns, weights)?;
-        let unshifted = pivot.as_ref().map(|_| matrix.clone());
+        let unshifted = pivot.as_ref().map(|_| matrix.try_clone()).transpose()?;
         if let Some(pivot) = &pivot {
             matrix.subtract(cx, pivot.as_slice().expect("it is contiguous"))?;
             columns = matrix.summarize(cx, None, weights)?;
@@ -195,7 +195,10 @@ impl<'a> PreparedSparse<'a> {
         let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
         if !last.as_ref().is_some_and(|last| last.serves(reading)) {
             *last = None;
-            let matrix = self.unshifted().fit_for(cx, reading)?.into_owned();
+            let matrix = match self.unshifted().fit_for(cx, reading)? {
+                Cow::Borrowed(matrix) => matrix.try_clone()?,
+                Cow::Owned(matrix) => matrix,
+            };
             let prepared = Arc::new(Self::of_canonical(cx, matrix, reading.weights.as_ref())?);
             *last = Some(Variant { weights: reading.weights.clone(), gaps: reading.gaps.clone(), prepared });
         }
@@ -305,6 +308,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn moments(&self, cx: &Context, reading: &Reading, order: Order) -> Result<Moments> {
+        reading.check_untransposed(self.matrix.dim())?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.moments(cx, reading, order);
         }
@@ -332,6 +336,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn extent_under(&self, cx: &Context, reading: &Reading) -> Result<[Array1<f64>; 2]> {
+        reading.check(self.matrix.dim())?;
         let screens = reading.gaps.is_some() || reading.skips_cells();
         let screened = screens.then(|| self.unshifted().screened(cx, reading)).transpose()?;
         screened.as_ref().unwrap_or(self.unshifted()).bounds().map_err(|error| match (error, &self.support) {
@@ -343,6 +348,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
+        reading.check(self.matrix.dim())?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.gram(cx, reading);
         }
@@ -350,6 +356,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
+        reading.check_product(self.matrix.dim(), Some(q.nrows()))?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.times(cx, reading, q);
         }
@@ -369,6 +376,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {
+        reading.check_product(self.matrix.dim(), Some(q.nrows()))?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.normal(cx, reading, q);
         }
@@ -382,6 +390,7 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn factor(&self, cx: &Context, reading: &Reading, q: Option<&Array2<f64>>) -> Result<Array2<f64>> {
+        reading.check_product(self.matrix.dim(), q.map(|q| q.nrows()))?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.factor(cx, reading, q);
         }
@@ -401,6 +410,8 @@ impl Operator for PreparedSparse<'_> {
     }
 
     fn residual(&self, cx: &Context, reading: &Reading, axes: ArrayView2<f64>) -> Result<f64> {
+        reading.check_untransposed(self.matrix.dim())?;
+        reading.check_product(self.matrix.dim(), Some(axes.ncols()))?;
         if let Some(variant) = self.variant(cx, reading)? {
             return variant.residual(cx, reading, axes);
         }
