@@ -134,6 +134,54 @@ def test_the_same_table_in_other_forms(rule, scale):
         assert_same_curve(curve(X.astype(narrow)), plain, 1e-3)
 
 
+@both_rules
+@pytest.mark.parametrize("shape", [(200, 50), (60, 300)], ids=["tall", "wide"])
+@pytest.mark.parametrize("rank", [0, 3])
+@pytest.mark.parametrize("copies", ["twice", "shuffled", "bootstrap", "one row"])
+def test_copies_of_a_row_count_once(rule, shape, rank, copies, dtype):
+    X, rng = factors(1, *shape, rank).astype(dtype), np.random.default_rng(0)
+    once = np.arange(len(X))
+    rows = {
+        "twice": np.r_[once, once],
+        "shuffled": rng.permutation(once.repeat(rng.integers(1, 6, len(X)))),
+        "bootstrap": rng.choice(once, len(X)),
+        "one row": np.r_[once, [7] * 300],
+    }[copies]
+    curve = sp.PCA(rule, n_jobs=3).fit(X[rows]).rank_curve_
+    assert curve.rank == rank
+    assert_same_curve(curve, sp.PCA(rule, n_jobs=1).fit(X[list(dict.fromkeys(rows))]).rank_curve_)
+
+
+@both_rules
+def test_copies_are_found_by_value_in_any_layout_and_type(rule):
+    counts = np.round(factors(0, 200, 50, 3)) + 0.0
+    twice = np.r_[counts, np.where(counts == 0, -0.0, counts)]
+    for X in (twice, np.asfortranarray(twice), twice.astype(np.int8), twice.astype(np.float16), twice > 0):
+        curve = sp.PCA(rule, scale=True).fit(X).rank_curve_
+        assert_same_curve(curve, sp.PCA(rule, scale=True).fit(X[:200]).rank_curve_, 1e-3)
+
+
+@both_rules
+@pytest.mark.parametrize("levels", [2, 3])
+def test_answers_that_are_equal_by_chance_all_count(rule, levels):
+    """Every pattern of five answers occurs, so only how often shows the trait behind them."""
+    rng = np.random.default_rng(0)
+    answers = np.digitize(
+        rng.standard_normal((5000, 1)) + rng.standard_normal((5000, 5)), [-0.5, 0.5][: levels - 1]
+    )
+    curve = sp.PCA(rule).fit(answers).rank_curve_
+    assert curve.rank == 1
+    assert_allclose(curve.shares[0], sp.PCA(1).fit(answers).explained_variance_ratio_[0])
+
+
+@both_rules
+def test_a_gap_after_copies_is_named_by_its_own_row(rule):
+    X = np.r_[WINE, WINE]
+    X[300, 2] = np.nan
+    with pytest.raises(ValueError, match="row 300, column 2"):
+        sp.PCA(rule).fit(X)
+
+
 def test_a_column_that_one_row_moves():
     X = np.column_stack([factors(0, 200, 20, 3), np.arange(200) == 7])
     assert chosen("cv", X, scale=True) == 3
@@ -185,6 +233,7 @@ def test_cuda_is_refused(gpu):
         sp.PCA("cv", device="cuda").fit(WINE)
 
 
-def test_cv_needs_a_row_for_each_fold():
-    with pytest.raises(ValueError, match="at least 5 rows"):
-        sp.PCA("cv").fit(WINE[:4])
+@pytest.mark.parametrize("copies", [1, 10])
+def test_cv_needs_a_row_for_each_fold(copies):
+    with pytest.raises(ValueError, match=r"at least 5 rows.*n_samples=4 without copies"):
+        sp.PCA("cv").fit(WINE[:4].repeat(copies, axis=0))

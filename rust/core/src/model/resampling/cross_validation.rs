@@ -14,7 +14,7 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::{RankCurve, Standardized};
-use crate::base::{Context, Result, require, split, zeros};
+use crate::base::{Context, Result, ensure_room, require, split, with_capacity, zeros};
 use crate::data::Dense;
 use crate::kernel::simd::{Real, kernel};
 use crate::linalg::{Random, matmul};
@@ -34,7 +34,7 @@ type Lanes = [f64; LANES];
 pub fn most_components([n, p]: [usize; 2]) -> Result<usize> {
     require!(
         n >= FOLDS,
-        "n_components='cv' needs at least {FOLDS} rows, one for each fold, but n_samples={n}"
+        "n_components='cv' needs at least {FOLDS} rows, one for each fold, but n_samples={n} without copies"
     );
     Ok((n - n.div_ceil(FOLDS)).min(p).saturating_sub(1))
 }
@@ -77,13 +77,15 @@ pub fn choose<T: Real>(
 /// The sum of each row's squared errors with 0, 1, ..., `most` components. The rows are in the order of the folds.
 fn losses<T: Real>(cx: &Context, data: &Standardized, most: usize, options: Options) -> Result<Array2<f64>> {
     let n = data.dim()[0];
-    let mut order = Vec::from_iter(0..n);
+    let mut order = with_capacity(n)?;
+    order.extend(0..n);
     Random::new(options.seed).shuffle(&mut order);
     let mut losses = zeros(n, most + 1)?;
     // One more component says whether the last candidate leaves any noise.
     let params = PcaParams { rank: Rank::Count(most + 1), options, ..Default::default() };
     for fold in split(n, FOLDS) {
         // In ascending order, rows are read as they lie in memory.
+        ensure_room(n)?;
         let mut training = [&order[..fold.start], &order[fold.end..]].concat();
         training.sort_unstable();
         let mut held_out = order[fold.clone()].to_vec();

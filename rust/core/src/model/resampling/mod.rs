@@ -3,6 +3,7 @@
 //! A rule examines the leading K components. K starts small, and grows while the rule's choice is too near it.
 
 mod cross_validation;
+mod distinct;
 mod parallel;
 mod standardized;
 
@@ -10,9 +11,10 @@ use ndarray::{Array1, ArrayView1, s};
 
 use self::standardized::Standardized;
 use super::{Pca, PcaParams, Rank};
-use crate::base::{Context, Precision, Result};
+use crate::base::{Context, Precision, Result, ensure_room};
 use crate::data::Dense;
 use crate::kernel::simd::Real;
+use crate::pass::Operator;
 use crate::solver::Weighting;
 
 /// The first K, and the factor by which it grows.
@@ -64,8 +66,8 @@ impl Resampling {
         [Self::CrossValidation, Self::Parallel].into_iter().find(|rule| rule.name() == name)
     }
 
-    /// Chooses the rank for a fit with these parameters, whose own rank is ignored. It makes one copy of X.
-    /// See [`Weighting::column_epsilons`] for the last argument.
+    /// Chooses the rank for a fit with these parameters, whose own rank is ignored. Copies of a row count once.
+    /// It makes one copy of X, or two of its distinct rows. See [`Weighting::column_epsilons`] for the last argument.
     ///
     /// ```
     /// use seraplot::ndarray::Array2;
@@ -99,14 +101,21 @@ impl Resampling {
         params: &PcaParams,
         weighting: &Weighting,
     ) -> Result<RankCurve> {
-        let [n, p] = x.dim();
+        let [_, p] = weighting.counted_shape(x.dim())?;
+        let distinct = distinct::without_copies::<T>(cx, x)?;
+        // The distinct rows may be held in a wider type than X.
+        ensure_room(2 * p)?;
+        let column_epsilons = Some(weighting.storage_epsilons(&x.facts()));
+        let weighting = &Weighting { column_epsilons, ..Default::default() };
+        let x = distinct.as_ref().map_or(x, |rows| rows.view().into());
+        let n = x.dim()[0];
         let mut bound = FIRST_CANDIDATES;
         loop {
             // A last small step would cost as much as all before it.
             let count = if 2 * bound >= n.min(p) { n.min(p) } else { bound };
             let pca =
                 Pca::fit_weighted(cx, &x, &PcaParams { rank: Rank::Count(count), ..*params }, weighting)?;
-            let data = Standardized::new(x, &pca);
+            let data = Standardized::new(x, &pca)?;
             let most = match self {
                 Self::CrossValidation => cross_validation::most_components(data.dim())?,
                 Self::Parallel => n.min(p),

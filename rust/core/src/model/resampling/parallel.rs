@@ -6,7 +6,7 @@
 use ndarray::{Array1, Array2, ArrayView1, Axis, s};
 
 use super::{RankCurve, Standardized};
-use crate::base::{Context, Result, task_len};
+use crate::base::{Context, Result, buffer, task_len};
 use crate::data::Dense;
 use crate::kernel::simd::Real;
 use crate::linalg::Random;
@@ -57,7 +57,8 @@ pub fn choose<T: Real>(
 fn shuffle_each_row<T: Real>(cx: &Context, matrix: &mut Array2<T>, random: &mut Random) -> Result<()> {
     let threads = cx.threads_for(SWAP_FLOPS * matrix.len() as f64);
     let len = task_len(matrix.nrows(), 1, threads);
-    let seeds = Vec::from_iter((0..matrix.nrows()).map(|_| random.seed()));
+    let mut seeds = buffer(matrix.nrows())?;
+    seeds.fill_with(|| random.seed());
     cx.begin_pass(seeds.len());
     cx.map(
         threads,

@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, Axis};
 
-use crate::base::{Context, Result, buffer, task_len, zeros};
+use crate::base::{Context, Result, buffer, task_len, with_capacity, zeros};
 use crate::data::Dense;
 use crate::kernel::simd::Real;
 use crate::model::Pca;
@@ -28,7 +28,7 @@ struct Column {
 }
 
 impl<'a> Standardized<'a> {
-    pub fn new(x: Dense<'a>, pca: &Pca) -> Self {
+    pub fn new(x: Dense<'a>, pca: &Pca) -> Result<Self> {
         let [n, p] = x.dim();
         let column = |position| Column {
             position,
@@ -36,8 +36,9 @@ impl<'a> Standardized<'a> {
             mean_remainder: pca.mean_remainder[position],
             divisor: pca.scale.as_ref().map_or(1.0, |scale| scale[position]),
         };
-        let columns = (0..p).filter(|&j| pca.feature_std[j] > 0.0).map(column).collect();
-        Self { x, columns, unit: pca.singular_values[0] / (n as f64).sqrt() }
+        let mut columns = with_capacity(p)?;
+        columns.extend((0..p).filter(|&j| pca.feature_std[j] > 0.0).map(column));
+        Ok(Self { x, columns, unit: pca.singular_values[0] / (n as f64).sqrt() })
     }
 
     pub fn dim(&self) -> [usize; 2] {
