@@ -29,6 +29,8 @@ def record(data: Data) -> dict[str, Any]:
         recorded["feature_names_in_"] = np.array(labels, dtype=object)
     if data.dimensions is not None:
         recorded["_column_dimension"] = data.dimensions[1]
+    if data.levels is not None:
+        recorded["_column_levels"] = data.levels
     return recorded
 
 
@@ -38,6 +40,13 @@ def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
         raise ValueError(
             f"X has a row for each {data.dimensions[0]!r}, but {owner} was fitted with a column for each; "
             "pass X.T"
+        )
+    # On a square grid, the labels alone may not show this.
+    levels = fitted.get("_column_levels", [])
+    if data.levels and data.levels != levels and set(data.levels) == set(levels):
+        raise ValueError(
+            f"the columns of X are stacked as {tuple(data.levels)}, but {owner} was fitted with "
+            f"{tuple(levels)}; stack the dimensions in that order"
         )
     names, expected = data.names, fitted.get("_column_labels")
     if names is not None and expected is not None and _are_comparable(names, fitted):
@@ -55,11 +64,29 @@ def check(data: Data, fitted: dict[str, Any], owner: str) -> None:
 
 
 def check_models(theirs: dict[str, Any], ours: dict[str, Any]) -> None:
-    """Refuses two fits whose columns have different labels."""
+    """Refuses two fits whose columns have different labels, and warns if only one has names."""
     if (labels := theirs.get("_column_labels")) and ours.get("_column_labels"):
         names = labels if "feature_names_in_" in theirs else list(map(_value, labels))
         if _are_comparable(names, ours):
             check_labels(names, ours["_column_labels"])
+            return
+    if _has_names(theirs) != _has_names(ours) and theirs["n_features_in_"] == ours.get("n_features_in_"):
+        warn("only one of the models was fitted with feature names, so their columns are paired by position")
+
+
+def is_labelled_by(earlier: dict[str, Any], later: dict[str, Any]) -> bool:
+    """Whether a later part of a stream brings its first names, which then hold for all further rows."""
+    return bool(later.get("_column_labels")) and not _has_names(earlier)
+
+
+def of_both(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """The record of the columns of two parts of a stream."""
+    labelled = later if is_labelled_by(earlier, later) else earlier
+    recorded = {name: value for name, value in (later | earlier).items() if name.startswith("_column_")}
+    recorded["_column_labels"] = labelled.get("_column_labels")
+    if "feature_names_in_" in labelled:
+        recorded["feature_names_in_"] = labelled["feature_names_in_"]
+    return recorded
 
 
 def check_order(vector: Matrix, name: str, fitted: dict[str, Any]) -> None:

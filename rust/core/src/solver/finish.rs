@@ -68,8 +68,9 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         }
     }
     if may_be_displaced && rest > 0.0 {
-        // Twice as many as are missing, in case more null directions follow.
-        return Ok(Finished::Needs((found + 2 * (wanted - spectrum.rank())).min(n).min(p)));
+        // More null directions may follow. Allowing for as many again each time keeps the rounds few.
+        let nulls = found - spectrum.rank();
+        return Ok(Finished::Needs((wanted + 2 * nulls).min(n).min(p)));
     }
     // Beside real directions that are left out, the null ones count too: they are part of every residual.
     let leaves_real = rest > 0.0 || spectrum.rank() > wanted;
@@ -99,7 +100,7 @@ fn spans_scores<B: Backend>(problem: &Problem<B>, values: &Array1<f64>, errors: 
 
 /// Finds tiny eigenvalues again, by Rayleigh-Ritz on all the vectors. What rounding leaves of a large direction in
 /// a null one would otherwise pose as a component.
-fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solution> {
+fn confirm<B: Backend>(problem: &Problem<B>, mut solution: Solution) -> Result<Solution> {
     let Problem { survey, plan, .. } = problem;
     let largest = solution.values.first().map_or(0.0, |value| value.sqrt());
     let is_null = |singular: f64, vector: ArrayView1<f64>| match plan.transposed {
@@ -115,9 +116,13 @@ fn confirm<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Solut
         return Ok(solution);
     }
     problem.log.step("confirmation");
-    let basis = problem.backend.upload(problem.cx, solution.vectors.view())?;
+    // A solver gives exactly 0 to a direction that it has set aside, whose rounding must not mix with the others.
+    let open = solution.values.iter().rposition(|&value| value != 0.0).map_or(0, |last| last + 1);
+    let basis = problem.backend.upload(problem.cx, solution.vectors.slice(s![.., ..open]))?;
     let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, basis, true)?;
-    Ok(Solution { values, vectors, ..solution })
+    solution.values.slice_mut(s![..open]).assign(&values);
+    solution.vectors.slice_mut(s![.., ..open]).assign(&vectors);
+    Ok(solution)
 }
 
 /// The sum of squares that the axes leave, from the residuals themselves. `missed` is how much of it may be due
