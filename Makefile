@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 export VIRTUAL_ENV := $(VENV)
 
-.PHONY: test test-platforms memcheck lint demo bench scaling sweep wheel release develop
+.PHONY: test test-platforms memcheck fuzz lint demo bench scaling sweep wheel release develop
 
 test: lint develop
 	cargo test --locked -p seraplot --all-features
@@ -22,6 +22,10 @@ test-platforms: $(VENV)/ready
 memcheck: $(VENV)/ready
 	cargo test --locked -p seraplot --all-features --test operators \
 		--config 'target."cfg(all())".runner = "valgrind --quiet --error-exitcode=1 --leak-check=no"'
+
+# FUZZ_OPTIONS can hold --first=SEED, --count=N, --cells=N or single seeds.
+fuzz: develop
+	cd tests && $(BIN)/python -m fuzz $(FUZZ_OPTIONS)
 
 lint: $(VENV)/ready
 	cargo fmt --check

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from fuzz.cases import draw
 from fuzz.checks import Judge, check
-from fuzz.exact import HAS_LONG_DOUBLE, Exact
+from fuzz.exact import Exact, needs_long_double
 from numpy.testing import assert_allclose
 from reference import gaussian
 from scipy.linalg import hadamard
 
 import seraplot as sp
 
-pytestmark = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is no wider than float64")
+pytestmark = needs_long_double
 
 
-@pytest.mark.parametrize("seed", range(800))
+@pytest.mark.parametrize("seed", range(500))
 def test_a_random_fit_keeps_the_promise_and_its_reported_bound(seed):
     case = draw(seed, most_cells=30_000)
     print(case.words)

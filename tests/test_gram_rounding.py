@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.sparse
+from fuzz.checks import assert_right_and_bounded
+from fuzz.exact import Exact, needs_long_double
 
 import seraplot as sp
 
@@ -184,3 +186,27 @@ def test_a_fault_of_the_sampled_rows_alone_is_no_error():
     X[1, 7] = 1
     exact = np.linalg.eigvalsh(np.corrcoef(X, rowvar=False))[::-1]
     np.testing.assert_allclose(sp.PCA(3, scale=True).fit(X).explained_variance_, exact[:3], rtol=1e-7)
+
+
+@needs_long_double
+@pytest.mark.parametrize("solver", ["auto", "krylov"])
+@pytest.mark.parametrize("held_as", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+def test_float32_columns_of_two_values(solver, held_as):
+    """Their sums add one term again and again, which rounds the same way each time."""
+    for seed in range(40):
+        rng = np.random.RandomState(seed)
+        n, p = rng.choice([250, 1000, 6000]), rng.randint(1, 9)
+        steps = np.arange(n)[:, None] > rng.randint(0, n - 1, p)
+        votes = (rng.rand(n, 1) < 0.5) ^ (rng.rand(n, p) < 0.01)
+        X = ((steps if seed % 2 else votes) * rng.uniform(0.5, 2, p) + rng.rand(p)).astype(np.float32)
+        model = sp.PCA(None, svd_solver=solver, scale=seed % 3 == 0).fit(held_as(X))
+        assert_right_and_bounded(model, Exact(X, True, scale=seed % 3 == 0))
+
+
+@needs_long_double
+def test_a_stream_of_few_rows_whose_columns_nearly_repeat():
+    for seed in range(30):
+        rng = np.random.RandomState(seed)
+        X = rng.standard_normal((40, 90))[:, rng.randint(0, 90, 180)]
+        X += 10 ** rng.uniform(-3, -1) * rng.standard_normal(X.shape)
+        assert_right_and_bounded(sp.IncrementalPCA(4).fit(X), Exact(X, centre=True))

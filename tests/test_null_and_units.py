@@ -207,3 +207,49 @@ def test_every_solver_calls_a_singular_model_singular(how, X):
         assert np.count_nonzero(model.explained_variance_) == 30
         with pytest.raises(ValueError, match="singular"):
             model.score(X)
+
+
+def rough_plane(seed, n, roughness):
+    """A tilted plane 10 km from the origin, where float32 rounds by 0.28 mm."""
+    axes = np.linalg.qr(gaussian(0, 3, 3))[0]
+    return (gaussian(seed, n, 3) * [1, 1, roughness] @ axes + 1e4).astype(np.float32)
+
+
+@converged
+def test_roughness_of_a_few_roundings_is_real_and_the_rounding_itself_is_not(how):
+    X = rough_plane(1, 500, 0.001)
+    assert_allclose(FITS[how](3, X).explained_variance_, exact_variances(X), rtol=1e-4)
+    assert_allclose(FITS[how](2, X).noise_variance_, exact_variances(X)[2], rtol=1e-4)
+    smooth = rough_plane(1, 500, 0)
+    assert FITS[how](3, smooth).explained_variance_[2] == FITS[how](2, smooth).noise_variance_ == 0
+
+
+def test_the_same_in_a_stack_of_small_patches():
+    rough, smooth = (np.stack([rough_plane(seed, 20, size) for seed in range(100)]) for size in (0.002, 0))
+    found = sp.batch_pca(rough, 3).explained_variance
+    assert_allclose(found, [exact_variances(patch) for patch in rough], rtol=1e-4)
+    assert not sp.batch_pca(smooth, 3).explained_variance[:, 2].any()
+
+
+def test_bfloat16_keeps_components_of_a_few_roundings():
+    X = (gaussian(0, 3000, 1) + 0.007 * gaussian(1, 3000, 24)).astype(
+        pytest.importorskip("ml_dtypes").bfloat16
+    )
+    expected = np.linalg.svd(X.astype(float), compute_uv=False)
+    assert_allclose(sp.TruncatedSVD(24).fit(X).singular_values_, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("parts", [2, 5, 12])
+def test_columns_that_float32_arithmetic_derived_are_null(parts):
+    X = np.abs(10 + gaussian(parts, 1000, parts)).astype(np.float32)
+    total = X.cumsum(axis=1)[:, -1:]
+    for table in (np.c_[X, total], np.c_[X, X[:, 0] * np.float32(1.8) + 32]):
+        assert np.count_nonzero(sp.PCA(None).fit(table).explained_variance_) == table.shape[1] - 1
+
+
+@converged
+def test_coarse_columns_do_not_excuse_the_variance_that_others_leave(how):
+    X = gaussian(0, 300, 3) @ gaussian(1, 3, 40) + 0.003 * gaussian(2, 300, 40)
+    X[:, :2] += 2e5
+    X = X.astype(np.float32)
+    assert_allclose(FITS[how](3, X).noise_variance_, exact_variances(X)[3:].sum() / 37, rtol=1e-4)

@@ -1,7 +1,7 @@
 """The promise of docs/accuracy.md, and `report_.error`, against the true error of one case."""
 
 import numpy as np
-from reference import PROMISE, STABLE_EPS_MULTIPLE
+from reference import PROMISE, STABLE_EPS_MULTIPLE, assert_orthonormal
 
 import seraplot as sp
 
@@ -18,6 +18,14 @@ def require(errors, allowed, what):
     for place in np.argwhere(~(errors <= allowed))[:1]:
         at = tuple(place)
         raise AssertionError(f"{what} {place}: off by {errors[at]:.3g}, of {allowed[at]:.3g} allowed")
+
+
+def assert_right_and_bounded(model, exact):
+    """For a table that is known to be well conditioned: the promise and the report, with no allowance."""
+    found = model.singular_values_[model.singular_values_ > 0].astype(float)
+    error = np.abs(found**2 / exact.s[: len(found)] ** 2 - 1).max()
+    assert error <= min(model.report_.error, PROMISE[exact.dtype.name]), model.report_
+    assert_orthonormal(model.components_)
 
 
 class Judge:

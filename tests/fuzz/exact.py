@@ -2,10 +2,12 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 import scipy.linalg
 
 EPS64 = np.finfo(float).eps
 HAS_LONG_DOUBLE = np.finfo(np.longdouble).eps < EPS64 / 1000
+needs_long_double = pytest.mark.skipif(not HAS_LONG_DOUBLE, reason="long double is no wider than float64")
 
 
 def jacobi_svd(A, has_graded_rows):

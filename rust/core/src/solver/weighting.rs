@@ -15,6 +15,8 @@ use crate::base::{Context, Error, Precision, Result, require};
 use crate::linalg::Backend;
 use crate::pass::{Facts, Fill, Gaps, Order, Reading, RowWeights, Support, check_weights};
 
+/// The mean of cells with a share s of the weight errs by `eps₆₄ / √s` of their spread once blocks are merged.
+const LEAST_OBSERVED: f64 = 1e-16;
 /// A variance below this share of the squared mean feels the rounding of that mean.
 const NEARLY_CONSTANT: f64 = 1e-10;
 
@@ -182,9 +184,11 @@ impl Weighting {
         }
         // Where gaps have nearly all the weight, the origin is 1, and the offset holds every digit of the rest.
         let observed = 1.0 - missing.origin - missing.offset;
-        if let Some(empty) = observed.iter().position(|&share| share <= 0.0) {
+        if let Some(empty) = observed.iter().position(|&share| share < LEAST_OBSERVED) {
+            let rows =
+                if self.samples.is_some() { ", but for rows with under 1e-16 of the weight" } else { "" };
             return Err(Error::Invalid(format!(
-                "X holds nothing but gaps in column {}; drop it, or give it a feature_weight of 0",
+                "X holds nothing but gaps in column {}{rows}; drop it, or give it a feature_weight of 0",
                 whole_column(&op.facts(), empty)
             )));
         }
