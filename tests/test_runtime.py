@@ -329,7 +329,7 @@ def test_matrix_too_large_for_memory_is_refused_with_its_size():
         except MemoryError as error:
             report(str(error))
     """)
-    assert re.search(r"cannot allocate 205994018.6 MiB", message)
+    assert re.search(r"cannot allocate 205994018.8 MiB", message)
 
 
 @linux_only

@@ -45,6 +45,16 @@ def test_a_stream(n, batches, held_as, halflife, solver, dtype, tmp_path):
 
 
 @each_solver
+@pytest.mark.parametrize("first", [1, 10, 99])
+def test_a_result_for_fewer_rows_is_not_stored(first, solver, tmp_path):
+    """The mean of one row is that row, and two means that are one row apart give it away."""
+    X, model = sensors(100, 6), sp.IncrementalPCA(1, svd_solver=solver)
+    earlier_mean = model.partial_fit(X[:first]).mean_
+    assert_holds_no_value_of(earlier_mean, model.partial_fit(X[first:]), tmp_path)
+    assert_allclose(pickle.loads(pickle.dumps(model)).mean_, X.mean(axis=0))
+
+
+@each_solver
 @pytest.mark.parametrize(
     "derive",
     [

@@ -74,6 +74,12 @@ class _Stream:
     ) -> None:
         self.last = _question(n, n_components, scale), answer
 
+    def export(self, call: Call) -> dict[str, Any]:
+        """What a pickle holds. A result for fewer rows is left out: it would tell of those added since."""
+        question, answer = self.last
+        is_current = question.startswith(f"({self.rows.shape[0]},")
+        return {"rows": self.rows.export(call), "last": (question, answer) if is_current else ("", {})}
+
     def attributes(self) -> dict[str, Any]:
         n, p = self.rows.shape
         return {"_stream": self, "n_samples_seen_": n, "n_features_in_": p}
@@ -368,7 +374,7 @@ class IncrementalPCA(ProbabilisticPCA):
         with _forks.postponed(), own_vars(self).get("_lock") or nullcontext():
             state = super().__getstate__()
             if stream := state.get("_stream"):
-                state["_stream"] = {"rows": stream.rows.export(quiet_call(self.n_jobs)), "last": stream.last}
+                state["_stream"] = stream.export(quiet_call(self.n_jobs))
         state.pop("_lock", None)
         return state
 
