@@ -129,8 +129,32 @@ def test_saving_is_like_an_ordinary_write(path, monkeypatch):
     Path("link").symlink_to(path)
     sp.PCA(2).fit(X).save("link")
     assert (sp.load(path).n_components_, path.stat().st_mode & 0o777) == (2, 0o640)
-    with pytest.raises(ValueError, match="not a regular file"):
+    with pytest.raises(IsADirectoryError):
         sp.PCA().fit(X).save(path.parent)
+    os.mkfifo("pipe")
+    with pytest.raises(ValueError, match="not a regular file"):
+        sp.PCA().fit(X).save("pipe")
+
+
+@linux_only
+@pytest.mark.parametrize("holder", ["file", "folder"])
+def test_saving_keeps_the_acl_and_adds_none(holder, path):
+    # The tag, rights and id of: the owner, user 1001, the group, the mask, others.
+    entries = [(1, 6, -1), (2, 6, 1001), (4, 0, -1), (16, 6, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    where, kind = (path, "access") if holder == "file" else (path.parent, "default")
+    path.touch(0o640)
+    try:
+        os.setxattr(where, f"system.posix_acl_{kind}", acl)
+    except OSError:
+        pytest.skip("the file system has no ACLs")
+
+    def rights():
+        return access(path), {name: os.getxattr(path, name) for name in os.listxattr(path)}
+
+    before = rights()
+    sp.PCA().fit(X).save(path)
+    assert rights() == before
 
 
 @posix_only
