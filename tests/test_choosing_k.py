@@ -162,6 +162,19 @@ def test_copies_are_found_by_value_in_any_layout_and_type(rule):
 
 
 @both_rules
+@pytest.mark.parametrize("traits", [0, 3])
+@pytest.mark.parametrize("copies", [1, 2, 5, "bootstrap"])
+def test_copies_among_rows_of_mostly_zeros(rule, traits, copies):
+    """Chance repeats the rows with few ones, and not the others."""
+    rng = np.random.default_rng(0)
+    signal = rng.standard_normal((2000, traits)).repeat(12, axis=1) if traits else 0
+    X = signal + rng.standard_normal((2000, 36)) > (1.8 if traits else 1.3)
+    assert (
+        chosen(rule, rng.choice(X, len(X)) if copies == "bootstrap" else X.repeat(copies, axis=0)) == traits
+    )
+
+
+@both_rules
 @pytest.mark.parametrize("levels", [2, 3])
 def test_answers_that_are_equal_by_chance_all_count(rule, levels):
     """Every pattern of five answers occurs, so only how often shows the trait behind them."""
