@@ -156,6 +156,20 @@ def test_a_small_column_is_kept_beside_huge_ones_that_depend_on_each_other(n):
         assert_allclose(sp.PCA(None).fit(X).explained_variance_, [*exact_variances(X)[[0, 2]], 0], rtol=1e-4)
 
 
+def test_a_column_as_large_as_the_rounding_of_a_total_keeps_its_component():
+    """The two mix in both directions, and one dependence must not erase both."""
+    for seed in range(40):
+        parts = (1e9 + 1e7 * gaussian(seed, 2000, 2)).astype(np.float32)
+        total = parts.sum(axis=1)
+        rounding = np.std(total - parts.sum(axis=1, dtype=float)) / np.sqrt(3)
+        X = np.c_[parts, total, rounding * gaussian(100 + seed, 2000, 1)].astype(np.float32)
+        for found in (
+            sp.PCA(None).fit(X).explained_variance_,
+            sp.batch_pca(X[None], 4).explained_variance[0],
+        ):
+            assert_allclose(found[2], X[:, 3].var(), rtol=0.15)
+
+
 CLOCK = np.linspace(1.70e18, 1.73e18, len(WINE))
 
 
