@@ -49,10 +49,12 @@ fn tall_data_is_read_once() {
     assert_route(&sample(5000, 60, 0.5), 10, &["gram float64"], 1);
 }
 
-/// At this k the textbook bound, `eps λ₁ / λₖ`, is above the promise.
+/// At both k the textbook bound, `eps λ₁ / λₖ`, is above the promise. At the larger, so is that for repeated terms.
 #[test]
 fn float32_stays_float32_on_a_spectrum_like_that_of_images() {
-    assert_route(&single(sample(6000, 784, 0.7)), 188, &["gram float32"], 1);
+    let x = single(sample(6000, 784, 0.7));
+    assert_route(&x, 160, &["gram float32"], 1);
+    assert_route(&x, 250, &["gram float32", "measurement"], 2);
 }
 
 #[test]
