@@ -28,7 +28,7 @@ mod weighting;
 
 pub(crate) use bounds::SVD_ROUNDINGS;
 pub(crate) use driver::{Decomposition, decompose};
-pub(crate) use null::{CANCELLATION, GRADED, LEAST_CHANCE, SPARE_COLUMNS, STORED_ROUNDINGS};
+pub(crate) use null::{CANCELLATION, GRADED, NULL_SHARE, SPARE_COLUMNS, STORED_ROUNDINGS};
 pub use options::{Options, Solver};
 pub use report::Report;
 pub use spectrum::flip_signs;

@@ -8,8 +8,7 @@
 //! - it is a dependence among columns that holds to the rounding of the stored values: both `s ≤ 0.6 eps ‖v ∘ r‖`
 //!   and `s ≤ 0.01 ‖v ∘ d‖`. The second test keeps a column that is merely stored coarsely.
 //!
-//! In both cases the cancellation must show in the columns that carry most of v, and v must hold no more of any column
-//! than chance gives it.
+//! In both cases the cancellation must show in the columns that carry most of v, and v must hold little of any one column.
 
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
@@ -21,8 +20,10 @@ use super::bounds::{SVD_ROUNDINGS, weighted_squares};
 pub const STORED_ROUNDINGS: f64 = 0.6;
 /// In a dependence, the columns cancel to this share of their norms.
 pub const CANCELLATION: f64 = 0.01;
-/// However many rows there are, rounding may hold this share of a column's squares.
-pub const LEAST_CHANCE: f64 = 0.01;
+/// A null direction may hold this share of a column's squares, as it does of a small term of a total.
+pub const NULL_SHARE: f64 = 0.1;
+/// The same for the discarded directions, which are only known by their sum.
+const REST_SHARE: f64 = 0.01;
 /// Columns are graded if those beyond the largest few hold less than this share of the largest one's squares.
 /// An error of `eps₆₄ s₁` then comes near the promise.
 pub const GRADED: f64 = 1e-12;
@@ -126,7 +127,7 @@ impl NullRule {
         on_constants > 0.5
             || (self.explains(value, &weights, |levels| weights.dot(levels))
                 && self.main_columns_cancel(value, &weights)
-                && !self.exceeds_chance(&(value * weights)))
+                && !self.hold_a_column(&(value * weights), NULL_SHARE))
     }
 
     /// Whether the columns that carry an axis cancel in it. A small real column correlates by chance with the
@@ -158,7 +159,7 @@ impl NullRule {
         // The axes take their share of the rows' rounding with them, which is much of it in wide data.
         let rows_left = 1.0 - spectrum.singular.len() as f64 / self.rows;
         self.explains(energy, &weights, |levels| rows_left * sum_at_lower_half(&weights, levels))
-            && !(by_columns && self.exceeds_chance(&self.missed_squares(spectrum)))
+            && !(by_columns && self.hold_a_column(&self.missed_squares(spectrum), REST_SHARE))
     }
 
     /// The part of each column's squares that the axes miss.
@@ -166,12 +167,12 @@ impl NullRule {
         &self.squares - weighted_squares(spectrum.axes.view(), &spectrum.singular.pow2())
     }
 
-    /// Whether directions that hold these parts of the columns' squares hold more of one than its chance correlation with
-    /// rounding. They are then real, or a mixture of a real component and rounding of about its size. A sum over the
-    /// columns cannot show that beside a dependence among huge ones.
-    fn exceeds_chance(&self, parts: &Array1<f64>) -> bool {
-        let chance = (20.0 / self.rows).clamp(LEAST_CHANCE, 0.5);
-        Zip::from(&self.squares).and(parts).any(|&square, &part| square > 0.0 && part > chance * square)
+    /// Whether directions that hold these parts of the columns' squares hold more of one than this share, and than its
+    /// chance correlation with rounding. They are then real, or a mixture of a real component and rounding of about its
+    /// size. A sum over the columns cannot show that beside a dependence among huge ones.
+    fn hold_a_column(&self, parts: &Array1<f64>, share: f64) -> bool {
+        let most = (20.0 / self.rows).clamp(share, 0.5);
+        Zip::from(&self.squares).and(parts).any(|&square, &part| square > 0.0 && part > most * square)
     }
 
     /// The two rules, for directions that put these squared weights on the columns. `sum` takes a level of each

@@ -10,7 +10,7 @@ use pulp::Simd;
 use crate::base::{Element, Precision};
 use crate::kernel::jacobi::{diagonalize, gram, multiply_in_place};
 use crate::kernel::lanes::Lanes;
-use crate::solver::{CANCELLATION, GRADED, LEAST_CHANCE, SPARE_COLUMNS, STORED_ROUNDINGS, SVD_ROUNDINGS};
+use crate::solver::{CANCELLATION, GRADED, NULL_SHARE, SPARE_COLUMNS, STORED_ROUNDINGS, SVD_ROUNDINGS};
 
 /// Each round resolves eigenvalues down to about 1e-16 of those that the last one did.
 const MAX_ROUNDS: usize = 4;
@@ -210,7 +210,7 @@ impl<S: Simd> Group<S> {
                 error.if_above(tolerance * eigenvalue, upper.if_above(level, upper, zero), zero);
             let real = eigenvalue.if_above(level, eigenvalue, zero);
             // Rounding errors near the size of a column mix with it, which only the whole null rule can tell.
-            let nears_a_column = upper.if_above(zero.constant(LEAST_CHANCE) * least_column, active, zero);
+            let nears_a_column = upper.if_above(zero.constant(NULL_SHARE) * least_column, active, zero);
             self.unsolved = self.unsolved.max(eigenvalue.if_above(level, zero, nears_a_column));
             self.eigenvalues[j] = active.if_above(zero, real, self.eigenvalues[j]);
         }
