@@ -1,6 +1,7 @@
 """The calls that an error advises are run as they are written, and give the right matrix."""
 
 import re
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 import scipy.sparse
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -115,6 +117,19 @@ def test_a_data_array_is_stacked(dims):
 def test_the_coordinates_of_a_data_set_do_not_become_columns():
     variables = xr.Dataset(FRAME).assign_coords(height=2.0, day=("dim_0", np.arange(10)))
     assert_holds(*followed(variables, r"with (X\S+)$"), ROWS)
+
+
+@pytest.mark.parametrize("library", ["netCDF4", "scipy"])
+def test_a_netcdf_variable_without_a_reader_keeps_its_gaps(tmp_path, library):
+    netcdf, path = pytest.importorskip("netCDF4"), tmp_path / "rows.nc"
+    gaps = np.where(ROWS > 1.5, np.nan, ROWS)
+    xr.DataArray(gaps, name="X").to_netcdf(
+        path, format="NETCDF3_CLASSIC", unlimited_dims=["dim_0"], encoding={"X": {"_FillValue": -99.0}}
+    )
+    is_scipy = library == "scipy"
+    file = scipy.io.netcdf_file(path, mmap=False, maskandscale=True) if is_scipy else netcdf.MFDataset([path])
+    with closing(file):
+        assert_holds(*followed(file.variables["X"], r"pass (\S+)$"), gaps)
 
 
 def test_a_parquet_data_set_keeps_its_filter(tmp_path):

@@ -208,6 +208,35 @@ def test_a_stacked_array_without_its_index_is_labelled_by_its_coordinates(tmp_pa
     assert_allclose(sp.PCA().fit([*stored[:10], *turned[10:]]).mean_, stored.mean("time"))
 
 
+def two_variables(field):
+    return xr.Dataset({"a": field, "b": field.mean("x")}).to_stacked_array("cell", ["time"])
+
+
+@pytest.mark.parametrize(
+    "flat",
+    [
+        lambda field: without_index(field).assign_coords(cell=np.arange(12)),
+        lambda field: without_index(field).set_index(cell="x"),
+        lambda field: field.stack(cell=("y", "x")).reset_index("y"),
+        lambda field: two_variables(field).reset_index("cell"),
+    ],
+    ids=["an index that counts", "an index that repeats", "one level reset", "a level with NaN"],
+)
+def test_a_stacked_array_whose_index_does_not_tell_its_cells_apart(flat):
+    fitted, turned = flat(grid(4)), flat(grid(4)[:, ::-1])
+    model = sp.PCA().fit(fitted, feature_weight=fitted.var("time") ** 0)
+    assert_allclose(model.transform(fitted), sp.PCA().fit_transform(fitted.values))
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(turned)
+    with pytest.raises(ValueError, match="index of feature_weight differs"):
+        sp.PCA().fit(fitted, feature_weight=turned.var("time"))
+
+
+def test_stacked_variables_have_the_same_labels_without_their_index():
+    X = two_variables(grid(4))
+    assert_allclose(sp.PCA().fit(X).transform(X.reset_index("cell")), sp.PCA().fit_transform(X.values))
+
+
 @pytest.mark.parametrize("stack", [without_index, lambda field, order: field.stack(cell=order)])
 @pytest.mark.parametrize("estimator", [sp.PCA, sp.IncrementalPCA])
 def test_a_square_grid_that_is_stacked_the_other_way(stack, estimator, tmp_path):

@@ -27,6 +27,9 @@ WITHIN_A_LOOP = {
     "dask with a bar": "mean = sp.PCA(2, verbose=True).fit(lazy(d)).mean_",
     "dask scores": "model.score(lazy(d)), model.control_limits(lazy(d)); mean = model.mean_",
     "dask weights": "mean = sp.PCA(2).fit(d, sample_weight=lazy(d)[:, 0] ** 0).mean_",
+    "dask weights in xarray": "mean = sp.PCA(2).fit(d, sample_weight=labelled(d)[:, 0] ** 0).mean_",
+    "dask coordinates": "mean = sp.PCA(2).fit(labelled(d).assign_coords(c=labelled(d)[0])).mean_",
+    "dask rows in xarray": "mean = sp.PCA(1).fit([labelled(d).mean('dim_0') + x for x in (-1, 1)]).mean_",
 }
 
 
@@ -56,6 +59,10 @@ def test_a_call_within_the_loops_of_h5py(path, call):
         def lazy(d):
             import dask.array
             return dask.array.from_array(d, chunks=(100, 5))
+
+        def labelled(d):
+            import xarray
+            return xarray.DataArray(lazy(d))
 
         def visit(name, d):
             {WITHIN_A_LOOP[call]}

@@ -13,6 +13,7 @@ from .._loaded import is_instance, is_subclass
 from .._types import Array, Matrix
 from .half import bfloat16_cells, stand_in_dtype
 from .refusals import NotAMatrixError, unreadable
+from .sources import files_check
 from .threads import computed
 
 ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
@@ -81,13 +82,13 @@ def _with_mask(values: Matrix, name: str) -> Array:
     elif is_instance(values, "pyarrow", "ChunkedArray"):
         # Its own conversion turns a null of a dictionary column into one of the values.
         values = values.combine_chunks().to_numpy(zero_copy_only=False)
-    elif is_instance(values, "dask.array", "Array"):
-        values = computed(values)
     elif isinstance(values, Mapping | str | bytes) or is_instance(values, "anndata", "AnnData"):
         # Some of these have `__array__`, only to raise in it.
         raise unreadable(values, name)
     elif isinstance(values, Number | memoryview) or any(hasattr(values, way) for way in ARRAY_PROTOCOLS):
-        pass
+        check = files_check(values)
+        values = np.asanyarray(computed(values))
+        check()
     elif isinstance(values, Sequence):
         return _stacked(values, name)
     elif hasattr(values, "__dlpack__"):

@@ -13,6 +13,7 @@ from . import dask_tasks as tasks
 from . import read
 from .arrays import require_matrix
 from .blocks import stored_dtype
+from .sources import files_check
 from .threads import dask_scheduler, is_cluster
 
 # Partial results that one task merges, and so holds at once.
@@ -55,6 +56,8 @@ class Chunks:
         # Whether the rows or the stored values have yet to be counted.
         self.needs_census = heights is None
         self.call = Call()
+        # Every delayed chunk carries the graph of all.
+        self.check_files = files_check(grid[0][0])
         self._entries: int | None = None
         # The census's moments, and the passes that they can stand for.
         self._moments: Any = None
@@ -111,9 +114,12 @@ class Chunks:
         # Waiting for these keeps no partial result alive.
         marks = {(f"done-{name}", leaf[1]): leaf for leaf in leaves} if progress else {}
         layer |= {key: Task(key, bool, TaskRef(leaf)) for key, leaf in marks.items()}
-        # Every delayed chunk carries the graph of all.
         graph = _on_top(self.grid[0][0], name, layer)
-        outcome: tasks.Outcome = self._compute(graph, level[0], list(marks), progress)
+        try:
+            outcome: tasks.Outcome = self._compute(graph, level[0], list(marks), progress)
+        finally:
+            # Also after a failure, which would not name the cause.
+            self.check_files()
         return outcome
 
     def _compute(self, graph: Any, root: Any, marks: list[Any], progress: Progress | None) -> Any:
@@ -162,10 +168,14 @@ class DaskData(Data):
 
     def map_rows(self, function: RowFunction) -> Any:
         from dask.array import Array as DaskArray
+        from dask.task_spec import Task
 
         chunks, name = self._chunks, _unique("rows")
         no_rows = function(np.empty((0, chunks.width), chunks.dtype), 0)
-        graph = _on_top(self._source, name, chunks.layer(name, tasks.map_rows, (function, no_rows.dtype)))
+        layer, key = chunks.layer(name, tasks.map_rows, (function, no_rows.dtype)), f"shared-{name}"
+        # Once for all chunks, as there may be as many files.
+        layer[key] = Task(key, tasks.after, chunks.check_files, layer[key])
+        graph = _on_top(self._source, name, layer)
         heights = tuple(chunks.heights or [math.nan] * len(chunks.grid))
         return DaskArray(graph, name, (heights, no_rows.shape[1:]), meta=no_rows)  # type: ignore[no-untyped-call, unused-ignore]
 

@@ -12,9 +12,10 @@ from .. import _native
 from .._columns import positions
 from .._data import Data, RowFunction
 from .._loaded import is_instance
-from .._types import Array, Call, Labels, Matrix
+from .._types import Array, Call, Labels, Matrix, T
 from . import read
 from .sparse import checked_sparse, is_sparse, pydata_as_scipy
+from .truncation import Check
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def map_rows(shared: tuple[RowFunction, Any], place: Place, pieces: list[Matrix]
     with place.counting_from_chunk(place.first_row is None):
         # A chunk need not have the type that its array declares.
         return np.asarray(function(data.native, place.first_row or 0), dtype)
+
+
+def after(check: Check, value: T) -> T:
+    check()
+    return value
 
 
 def _unwrapped(piece: Matrix) -> Matrix:

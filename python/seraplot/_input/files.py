@@ -1,6 +1,5 @@
 """Memory maps, h5py datasets, Zarr arrays and netCDF4 variables."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ from .._types import Array, Matrix
 from . import read
 from .arrays import require_matrix
 from .blocks import read_slices
+from .sources import files_check
 from .tables import float_type
-from .truncation import checked, hdf5_check, netcdf_check
+from .truncation import checked, hdf5_check
 
 # A map up to this size stays in the page cache between passes, so it is treated as memory.
 CACHED_MAP_BYTES = 1 << 30
@@ -61,14 +61,7 @@ def read_netcdf(X: Matrix) -> Data:
             return np.asarray(block)
         return block.astype(float_type([block.dtype])).filled(np.nan)
 
-    path, name, chunks = X.group().filepath(), X.name, X.chunking()
-    try:
-        check = netcdf_check(path, name)
-    except OSError:
-        # A writer may have the missing values in its buffer.
-        with suppress(RuntimeError):
-            X.group().sync()
-        check = netcdf_check(path, name)
+    check, chunks = files_check(X), X.chunking()
     # `scale_factor` changes the type.
     dtype = X[:1].dtype
     return read_slices(X.shape, dtype, checked(rows, check), chunks[0] if isinstance(chunks, list) else 1)

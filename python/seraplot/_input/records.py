@@ -79,7 +79,7 @@ def _split(row: Any) -> tuple[Any, Labels | None]:
     if is_instance(row, "pandas", "Series"):
         return row.to_numpy(), row.index.tolist()
     if is_instance(row, "xarray", "DataArray") and row.ndim == 1:
-        return row.to_numpy(), xarray.column_labels(row)
+        return arrays.as_array(row), xarray.column_labels(row)
     if isinstance(row, np.void | np.ma.mvoid) and row.dtype.names:
         return [row[name] for name in row.dtype.names], list(row.dtype.names)
     # Named tuples, and the rows of SQLAlchemy and Spark.

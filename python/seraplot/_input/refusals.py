@@ -29,6 +29,9 @@ ADVICE = {
     "h5py.Group": A_MEMBER,
     "zarr.Group": A_MEMBER,
     "netCDF4.Dataset": A_MEMBER,
+    # The variable of an `MFDataset`.
+    "netCDF4._netCDF4._Variable": "pass X[:]",
+    "scipy.io.netcdf_variable": "open the file with maskandscale=True, and pass X[:]",
     "numpy.lib.npyio.NpzFile": A_MEMBER,
     "collections.abc.Mapping": (
         "pass one of its values, or pandas.DataFrame(X) if they are the columns, or [X] if it is one row"

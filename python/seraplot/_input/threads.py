@@ -89,6 +89,10 @@ def is_cluster(scheduler: Any) -> bool:
     return hasattr(scheduler, "__self__")
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether it is a Dask collection, or one of xarray's that wraps one."""
+    return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(value))
+
+
 def computed(value: Any) -> Any:
-    """`value`, or its result if it is a Dask collection."""
-    return value.compute(scheduler=dask_scheduler(value)) if hasattr(type(value), "compute") else value
+    return value.compute(scheduler=dask_scheduler(value)) if is_lazy(value) else value

@@ -1,15 +1,15 @@
 """A 2-D xarray DataArray: the coordinates of its second dimension label the columns."""
 
 import sys
-from functools import partial
 from typing import Any
 
 from .._data import Data
-from .._loaded import is_instance
 from .._types import Labels, Matrix
 from . import blocks, read
 from .arrays import require_matrix
-from .truncation import Check, checked, netcdf_check
+from .sources import files_check
+from .threads import computed
+from .truncation import checked
 
 
 def read_array(X: Matrix) -> Data:
@@ -31,39 +31,45 @@ def index_along(X: Matrix, dimension: object) -> Any:
     """The index of a dimension, or else the coordinates along it that tell its places apart, if any do.
 
     One that has no repeats serves alone: text if any is. Otherwise they serve together, as the levels of a
-    stacked dimension do, whose index netCDF cannot store.
+    stacked dimension do, whose index netCDF cannot store. These also replace an index that repeats, or
+    that only counts.
     """
-    if dimension in X.coords:
-        return X[dimension].to_index()
-    along = {name: X[name].variable.to_index() for name in X.coords if X[name].dims == (dimension,)}
-    complete = {name: index for name, index in along.items() if not index.hasnans}
-    if distinct := [complete[name] for name in sorted(complete, key=str) if complete[name].is_unique]:
-        return min(distinct, key=lambda index: index.inferred_type != "string")
-    if not complete:
+    index = X[dimension].to_index() if dimension in X.coords else None
+    if index is not None and (index.nlevels > 1 or (index.is_unique and not _only_counts(index))):
+        return index
+    along = {name: computed(X[name].variable).to_index() for name in X.coords if X[name].dims == (dimension,)}
+    distinct = [along[name] for name in sorted(along, key=str) if along[name].is_unique]
+    if index is None and (complete := [each for each in distinct if not each.hasnans]):
+        return min(complete, key=lambda each: each.inferred_type != "string")
+    joint = _joint({name: each for name, each in along.items() if not each.is_unique})
+    return index if joint is None else joint
+
+
+def _only_counts(index: Any) -> bool:
+    return index.dtype.kind in "iu" and bool(index.equals(sys.modules["pandas"].RangeIndex(len(index))))
+
+
+def _joint(coordinates: dict[Any, Any]) -> Any:
+    """The index that these repeating coordinates make together, if it has no repeats."""
+    if not coordinates:
         return None
-    joint = sys.modules["pandas"].MultiIndex.from_arrays(list(complete.values()), names=list(complete))
-    if not joint.is_unique:
+    whole = sys.modules["pandas"].MultiIndex.from_arrays(list(coordinates.values()), names=list(coordinates))
+    if not whole.is_unique:
         return None
     # A coordinate that is not needed, such as a cell's area or a flag, may differ between files.
-    for name in complete:
+    joint = whole
+    for name in sorted(coordinates, key=lambda name: not coordinates[name].hasnans):
         if (fewer := joint.droplevel(name)).is_unique:
             joint = fewer
-    return joint
+    # `to_stacked_array` leaves NaN where a variable lacks a dimension, and its own index has every level.
+    return whole if any(coordinates[name].hasnans for name in joint.names) else joint
 
 
 def _values(X: Matrix) -> Data:
-    source = X.encoding.get("source")
-    if X.chunks is not None and source and is_instance(X.data, "dask.array", "Array"):
-        return read(X.data.map_blocks(partial(_after, netcdf_check(source)), meta=X.data._meta))
     # xarray has no public way to ask this, and `data` would load a variable that is still in its file.
     if X.chunks is not None or X.variable._in_memory or hasattr(X.variable._data, "__array_namespace__"):
         return read(X.data)
-    rows = checked(lambda start, stop: X.variable[start:stop].values, netcdf_check(source or ""))
+    rows = checked(lambda start, stop: X.variable[start:stop].values, files_check(X))
     return blocks.read_slices(
         X.shape, X.dtype, rows, X.encoding.get("preferred_chunks", {}).get(X.dims[0], 1)
     )
-
-
-def _after(check: Check, chunk: Matrix) -> Matrix:
-    check()
-    return chunk
