@@ -22,7 +22,7 @@ import seraplot as sp
 ROWS = gaussian(0, 10, 12)
 MOVIE = ROWS.reshape(10, 3, 4)
 FRAME = pd.DataFrame(ROWS, columns=list("abcdefghijkl"))
-MODULES = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy}
+MODULES = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy, "xarray": xr}
 
 
 def followed(X, pattern, call=None, **names):
@@ -101,6 +101,25 @@ def test_a_single_sample_keeps_its_labels(kind):
 def test_masked_images_keep_their_masks():
     images = [np.ma.masked_greater(image, 1.5) for image in MOVIE]
     assert_holds(followed(images, r"(\S+\.reshape\(.*?\)\)) if")[0], np.where(ROWS > 1.5, np.nan, ROWS))
+
+
+def test_images_in_netcdf_variables_keep_their_masks(tmp_path):
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "X", "w") as file:
+        dimensions = file.createDimension("y", 3), file.createDimension("x", 4)
+        for number, image in enumerate(MOVIE):
+            file.createVariable(f"image{number}", "f8", dimensions)[:] = np.ma.masked_greater(image, 1.5)
+        (rows,) = followed(list(file.variables.values()), r"pass (.*?) if each")
+    assert_holds(rows, np.where(ROWS > 1.5, np.nan, ROWS))
+
+
+def test_labelled_images_are_not_joined_by_position():
+    images = list(xr.DataArray(MOVIE, {"y": range(3), "x": range(4)}, ("time", "y", "x")))
+    images[1] = images[1][::-1]
+    assert_holds(*followed(images, r"pass (.*?) if each"), ROWS)
+
+
+def test_a_buffer_of_three_dimensions():
+    assert_holds(*followed(memoryview(MOVIE), r"pass (.*?) if each"), ROWS)
 
 
 def test_tables_are_not_joined_by_position():

@@ -84,16 +84,23 @@ def _expanding(X: Matrix) -> str:
     if is_instance(X, "pandas", "Series"):
         column, row = "X.to_frame()", "X.to_frame().T"
     elif is_instance(X, "xarray", "DataArray") and X.ndim:
-        new = _new_dimension(X)
+        new = _new_dimension(X, "new")
         column, row = f"X.expand_dims({new!r}, axis=1)", f"X.expand_dims({new!r})"
     return f"pass {column} for a single feature, or {row} for a single sample"
 
 
 def _flattening(X: Matrix, shape: tuple[int, ...]) -> str:
     if is_instance(X, "xarray", "DataArray"):
-        return f"pass X.stack({_new_dimension(X)}={X.dims[1:]}) for a row for each {X.dims[0]!r}"
-    if isinstance(X, Sequence) and any(hasattr(item, "columns") for item in X):
-        # Joining their arrays would pair the columns by position.
+        return f"pass X.stack({_new_dimension(X, 'feature')}={X.dims[1:]}) for a row for each {X.dims[0]!r}"
+    # Joining the arrays of labelled items would pair the columns by position.
+    items = _items(X)
+    if items and all(is_instance(item, "xarray", "DataArray") for item in items):
+        row, column = _new_dimension(X[0], "sample"), _new_dimension(X[0], "feature")
+        return (
+            f"pass xarray.concat(X, {row!r}, join='outer').stack({column}={X[0].dims}) "
+            "if each X[i] is one sample, or concatenate them along their rows"
+        )
+    if any(hasattr(item, "columns") for item in items):
         return "concatenate the tables, or pass iter(X) to IncrementalPCA.fit"
     return (
         f"pass {_as_array(X)}.reshape((-1, {math.prod(shape[1:])})) if each X[i] is one sample, such as an "
@@ -101,8 +108,12 @@ def _flattening(X: Matrix, shape: tuple[int, ...]) -> str:
     )
 
 
-def _new_dimension(X: Matrix) -> str:
-    name = "feature" if X.ndim > 2 else "new"
+def _items(X: Matrix) -> Sequence[Matrix]:
+    # A buffer of several dimensions cannot be iterated.
+    return X if isinstance(X, Sequence) and not isinstance(X, memoryview) else ()
+
+
+def _new_dimension(X: Matrix, name: str) -> str:
     while name in X.dims or name in X.coords:
         name += "_"
     return name
@@ -114,5 +125,6 @@ def _as_array(X: Matrix) -> str:
         return "X[...]"
     if hasattr(type(X), "reshape"):
         return "X"
-    is_masked = isinstance(X, Sequence) and any(map(np.ma.isMaskedArray, X))
-    return "numpy.ma.array(X)" if is_masked else "numpy.array(X)"
+    if any(is_instance(item, "netCDF4", "Variable") for item in _items(X)):
+        return "numpy.ma.array([item[...] for item in X])"
+    return "numpy.ma.array(X)" if any(map(np.ma.isMaskedArray, _items(X))) else "numpy.array(X)"
