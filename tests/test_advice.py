@@ -1,6 +1,7 @@
 """The calls that an error advises are run as they are written, and give the right matrix."""
 
 import re
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
+import scipy.io
 import scipy.sparse
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -20,7 +22,7 @@ import seraplot as sp
 ROWS = gaussian(0, 10, 12)
 MOVIE = ROWS.reshape(10, 3, 4)
 FRAME = pd.DataFrame(ROWS, columns=list("abcdefghijkl"))
-MODULES = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy}
+MODULES = {"numpy": np, "pandas": pd, "pyarrow": pa, "scipy": scipy, "xarray": xr}
 
 
 def followed(X, pattern, call=None, **names):
@@ -101,6 +103,25 @@ def test_masked_images_keep_their_masks():
     assert_holds(followed(images, r"(\S+\.reshape\(.*?\)\)) if")[0], np.where(ROWS > 1.5, np.nan, ROWS))
 
 
+def test_images_in_netcdf_variables_keep_their_masks(tmp_path):
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "X", "w") as file:
+        dimensions = file.createDimension("y", 3), file.createDimension("x", 4)
+        for number, image in enumerate(MOVIE):
+            file.createVariable(f"image{number}", "f8", dimensions)[:] = np.ma.masked_greater(image, 1.5)
+        (rows,) = followed(list(file.variables.values()), r"pass (.*?) if each")
+    assert_holds(rows, np.where(ROWS > 1.5, np.nan, ROWS))
+
+
+def test_labelled_images_are_not_joined_by_position():
+    images = list(xr.DataArray(MOVIE, {"y": range(3), "x": range(4)}, ("time", "y", "x")))
+    images[1] = images[1][::-1]
+    assert_holds(*followed(images, r"pass (.*?) if each"), ROWS)
+
+
+def test_a_buffer_of_three_dimensions():
+    assert_holds(*followed(memoryview(MOVIE), r"pass (.*?) if each"), ROWS)
+
+
 def test_tables_are_not_joined_by_position():
     (batches,) = followed([FRAME, FRAME.iloc[:, ::-1]], r"pass (\S+) to IncrementalPCA.fit")
     with pytest.raises(ValueError, match="same order"):
@@ -115,6 +136,19 @@ def test_a_data_array_is_stacked(dims):
 def test_the_coordinates_of_a_data_set_do_not_become_columns():
     variables = xr.Dataset(FRAME).assign_coords(height=2.0, day=("dim_0", np.arange(10)))
     assert_holds(*followed(variables, r"with (X\S+)$"), ROWS)
+
+
+@pytest.mark.parametrize("library", ["netCDF4", "scipy"])
+def test_a_netcdf_variable_without_a_reader_keeps_its_gaps(tmp_path, library):
+    netcdf, path = pytest.importorskip("netCDF4"), tmp_path / "rows.nc"
+    gaps = np.where(ROWS > 1.5, np.nan, ROWS)
+    xr.DataArray(gaps, name="X").to_netcdf(
+        path, format="NETCDF3_CLASSIC", unlimited_dims=["dim_0"], encoding={"X": {"_FillValue": -99.0}}
+    )
+    is_scipy = library == "scipy"
+    file = scipy.io.netcdf_file(path, mmap=False, maskandscale=True) if is_scipy else netcdf.MFDataset([path])
+    with closing(file):
+        assert_holds(*followed(file.variables["X"], r"pass (\S+)$"), gaps)
 
 
 def test_a_parquet_data_set_keeps_its_filter(tmp_path):
