@@ -1,6 +1,7 @@
 """The caller's objects are read on the caller's thread, so no lock that it holds can stop a call."""
 
 import os
+import signal
 import sqlite3
 import threading
 from contextlib import closing
@@ -185,3 +186,28 @@ def test_ctrl_c_stops_the_arithmetic_on_a_block():
         """
     )
     assert ending == [["stopped"], 1]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("call", ["sp.PCA(2).fit", "sp.PCA(2).fit(X).transform"])
+def test_ctrl_c_stops_a_call_whose_reader_swallows_it(call):
+    ending = run_python(
+        f"""
+        import contextlib, signal, socket
+        from seraplot._input import blocks
+        X, (events, wakeup) = np.random.default_rng(0).random((400, 20)), socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno())
+
+        def rows(start, stop):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGINT)
+            return X[start:stop]
+
+        try:
+            {call}(blocks.read_slices(X.shape, X.dtype, rows, 1))
+        except KeyboardInterrupt:
+            report([list(events.recv(9)), signal.set_wakeup_fd(-1) == wakeup.fileno()])
+        """
+    )
+    assert ending == [[signal.SIGINT], True]

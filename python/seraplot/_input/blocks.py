@@ -13,7 +13,7 @@ from .. import _input, _native
 from .._data import Data, RowFunction, with_marker
 from .._types import Array, Call, Labels, Matrix, Progress
 from .arrays import require_matrix
-from .threads import overlapped
+from .threads import interruptible, overlapped
 
 # A block is large enough to repay a call into the file's library.
 BLOCK_BYTES = 16 << 20
@@ -115,7 +115,7 @@ class Rows:
         """Each block with the number of its first row."""
         height = self.batch_size or max(BLOCK_BYTES // self._row_bytes, LEAST_ROWS, least_rows)
         start = 0
-        for block in map(_input.read, self._source(height)):
+        for block in map(_input.read, interruptible(self._source(height))):
             yield start, block
             start += block.shape[0]
         if start != self.shape[0]:

@@ -3,10 +3,13 @@
 It may hold a lock that they need, as h5py's is held during `items()`, and they may be bound to it.
 """
 
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Event, Thread, current_thread, main_thread
 from typing import Any, TypeVar
 
 from .._types import Progress, T
@@ -67,6 +70,47 @@ def _starts(thread: Thread) -> bool:
         # Python 3.12 starts no thread during shutdown, and a process may be at its limit.
         return False
     return True
+
+
+def interruptible(blocks: Iterator[T]) -> Iterator[T]:
+    """`blocks`, and KeyboardInterrupt if their reader has swallowed one.
+
+    Ctrl-C is raised at the first Python code after a long read. In netCDF4 that is under a bare `except`,
+    and in h5py it is the callback of a weak reference.
+    """
+    while True:
+        with _noticing_ctrl_c():
+            block = next(blocks, None)
+        if block is None:
+            return
+        yield block
+
+
+@contextmanager
+def _noticing_ctrl_c() -> Iterator[None]:
+    """Through the wakeup descriptor: a handler of ours would displace native ones, as polars has."""
+    from socket import socketpair
+
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler or current_thread() != main_thread():
+        yield
+        return
+    receiver, sender = socketpair()
+    with receiver, sender:
+        receiver.setblocking(False)
+        sender.setblocking(False)
+        previous, arrived = -1, b""
+        try:
+            previous = signal.set_wakeup_fd(sender.fileno(), warn_on_full_buffer=False)
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
+            with suppress(OSError):
+                arrived = receiver.recv(1 << 16)
+                if previous != -1:
+                    # An event loop learns of its signals there.
+                    os.write(previous, arrived)
+    if signal.SIGINT in arrived:
+        raise KeyboardInterrupt
 
 
 def holds_h5py_lock() -> bool:
