@@ -13,8 +13,11 @@ import seraplot as sp
 
 pytestmark = needs_long_double
 
+# Rare cases: repeated terms in Krylov, in QR and in dot products; a sparse stream's scale; graded dependences.
+RARE_SEEDS = [2002679, 1004484, 1007275, 3003627, 3017385, 1008061, 1005532, 1008459, 3000852]
 
-@pytest.mark.parametrize("seed", range(500))
+
+@pytest.mark.parametrize("seed", [*range(500), *RARE_SEEDS])
 def test_a_random_fit_keeps_the_promise_and_its_reported_bound(seed):
     case = draw(seed, most_cells=30_000)
     print(case.words)

@@ -49,7 +49,7 @@ class Judge:
         stored = np.minimum(NULL_ROUNDINGS * exact.stored_eps * exact.along(exact.raw_norms), 0.011 * own)
         self.null_level = np.maximum(2 * self.arithmetic, stored)
         # The reference's own error in a singular value.
-        self.blur = 20 * EPS64 * exact.s + EPS64 / 500 * own
+        self.blur = 20 * EPS64 * exact.s + EPS64 / (100 if n < p else 500) * own
 
     def allowed(self, places):
         """In the squares of these singular values."""

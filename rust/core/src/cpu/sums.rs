@@ -14,6 +14,8 @@ use crate::kernel::tile::{LINE, Tile};
 const TILE_BYTES: usize = 8 << 10;
 /// Tiles that are summed in the working precision before the sum moves to float64.
 const RUN: usize = 32;
+/// Values that a lane adds one by one. A mean's error counts twice in the scatter, so these are fewer than a product's.
+const LONGEST_CHAIN: usize = 64;
 /// Tiles across a band, whose shifts and sums stay in the second-level cache.
 const BAND_TILES: usize = 8;
 
@@ -163,17 +165,20 @@ kernel! {
     /// [`sum_columns`] of the transpose.
     pub fn sum_rows<T: Real>(simd: S, tile: &Tile<T>, roots: Option<&[T]>, sums: &mut Tile<T>) {
         for i in 0..tile.dim()[0] {
-            let (row, mut sum) = (tile.row(i), T::splat(simd, T::zero()));
+            let row = tile.row(i);
             sums.row_mut(1)[i] += dot(simd, row, row);
             if let Some(roots) = roots {
                 sums.row_mut(0)[i] += dot(simd, row, roots);
                 continue;
             }
-            for part in row.chunks(lanes::<S, T>()) {
-                // SAFETY: the load is given the slice's length.
-                sum = T::plus(simd, sum, unsafe { load(simd, part.as_ptr(), part.len()) });
+            for run in row.chunks(LONGEST_CHAIN * lanes::<S, T>()) {
+                let mut sum = T::splat(simd, T::zero());
+                for part in run.chunks(lanes::<S, T>()) {
+                    // SAFETY: the load is given the slice's length.
+                    sum = T::plus(simd, sum, unsafe { load(simd, part.as_ptr(), part.len()) });
+                }
+                sums.row_mut(0)[i] += T::total(simd, sum);
             }
-            sums.row_mut(0)[i] += T::total(simd, sum);
         }
     }
 }

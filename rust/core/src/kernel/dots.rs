@@ -1,10 +1,10 @@
 //! `C += A Bᵀ` where the rows of both are contiguous. The vectors run along the sums, so neither side is
 //! transposed, and no lane is idle however small C is. It suits long sums: each ends by adding up its lanes.
 
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use pulp::Simd;
 
-use super::gemm::Update;
+use super::gemm::{DEPTH, Update};
 use super::prefetch::{BURST, Prefetch, fetch};
 use super::simd::{Real, kernel, lanes, load, unrolled};
 
@@ -30,29 +30,33 @@ kernel! {
         if update == Update::Replace {
             c.fill(T::zero());
         }
-        let mut column = 0;
-        while column < n {
-            let mut row = if update == Update::AddLower { column } else { 0 };
-            // Five columns are left as three and two.
-            let width = match n - column {
-                5 | 6 => 3,
-                left => left.min(if S::REGISTER_COUNT >= 32 { 4 } else { 3 }),
-            };
-            while row < m {
-                let (corner, c) = ([row, column], &mut c);
-                row += match (m - row, width) {
-                    (1, 4) => block::<S, T, 1, 4>(simd, c, corner, a, b, ahead),
-                    (1, 3) => block::<S, T, 1, 3>(simd, c, corner, a, b, ahead),
-                    (_, 1) => block::<S, T, 4, 1>(simd, c, corner, a, b, ahead),
-                    (_, 2) => block::<S, T, 4, 2>(simd, c, corner, a, b, ahead),
-                    (2 | 3 | 6, 3) => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
-                    (_, 3) if S::REGISTER_COUNT < 32 => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
-                    (_, 3) => block::<S, T, 5, 3>(simd, c, corner, a, b, ahead),
-                    (2 | 3 | 6, _) => block::<S, T, 3, 4>(simd, c, corner, a, b, ahead),
-                    _ => block::<S, T, 5, 4>(simd, c, corner, a, b, ahead),
+        // The bounds on rounding count on no lane adding more terms than this.
+        let run = DEPTH * lanes::<S, T>();
+        for (a, b) in a.axis_chunks_iter(Axis(1), run).zip(b.axis_chunks_iter(Axis(1), run)) {
+            let mut column = 0;
+            while column < n {
+                let mut row = if update == Update::AddLower { column } else { 0 };
+                // Five columns are left as three and two.
+                let width = match n - column {
+                    5 | 6 => 3,
+                    left => left.min(if S::REGISTER_COUNT >= 32 { 4 } else { 3 }),
                 };
+                while row < m {
+                    let (corner, c) = ([row, column], &mut c);
+                    row += match (m - row, width) {
+                        (1, 4) => block::<S, T, 1, 4>(simd, c, corner, a, b, ahead),
+                        (1, 3) => block::<S, T, 1, 3>(simd, c, corner, a, b, ahead),
+                        (_, 1) => block::<S, T, 4, 1>(simd, c, corner, a, b, ahead),
+                        (_, 2) => block::<S, T, 4, 2>(simd, c, corner, a, b, ahead),
+                        (2 | 3 | 6, 3) => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
+                        (_, 3) if S::REGISTER_COUNT < 32 => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
+                        (_, 3) => block::<S, T, 5, 3>(simd, c, corner, a, b, ahead),
+                        (2 | 3 | 6, _) => block::<S, T, 3, 4>(simd, c, corner, a, b, ahead),
+                        _ => block::<S, T, 5, 4>(simd, c, corner, a, b, ahead),
+                    };
+                }
+                column += width;
             }
-            column += width;
         }
     }
 }

@@ -14,7 +14,7 @@ use super::tile::{LINE, Panel};
 use crate::base::InstructionSet;
 
 /// Terms summed in registers before C is touched. It bounds both cache use and float32 rounding.
-const DEPTH: usize = 256;
+pub const DEPTH: usize = 256;
 /// The tallest register block. Diagonal blocks of this size are whole under [`Update::AddLower`].
 pub const BLOCK_ROWS: usize = 8;
 

@@ -25,12 +25,16 @@ pub struct Triangle {
 }
 
 impl Triangle {
+    /// The rows that are folded in at once.
+    pub fn block_height(order: usize) -> usize {
+        let width = order.max(1);
+        (BLOCK_CELLS / width).max(FULL_SPEED_HEIGHT).min(CALL / (width * width)).max(MIN_HEIGHT)
+    }
+
     /// One of no rows, which expects at most `rows`.
     pub fn new(rows: usize, order: usize) -> Result<Self> {
-        let width = order.max(1);
-        let height = (BLOCK_CELLS / width).max(FULL_SPEED_HEIGHT).min(CALL / (width * width)).max(MIN_HEIGHT);
         let factor = zeros(order, order)?;
-        let waiting = zeros(order, height.min(rows.max(1)))?;
+        let waiting = zeros(order, Self::block_height(order).min(rows.max(1)))?;
         // Last, so that the room for LAPACK's buffer is still there when it is called.
         admit(order, 64 * order)?;
         Ok(Self { factor, waiting, count: 0 })

@@ -15,7 +15,7 @@ use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
 use super::{
-    Cpu, Eigen, Keep, Random, cross_product, decouple, eigh, matmul, orthonormalize, project_out,
+    Cpu, Eigen, Keep, Random, copy, cross_product, decouple, eigh, matmul, orthonormalize, project_out,
     select_columns, side_by_side,
 };
 use crate::base::{Context, Error, Result, zeros};
@@ -47,8 +47,14 @@ pub fn squared_svd(cx: &Context, factor: Array2<f64>, graded: bool) -> Result<Ei
         return whole(factor)
             .map(|Svd { s, vt, .. }| Eigen { values: s.pow2(), vectors: vt.reversed_axes() });
     }
-    peel(cx, factor)
-        .map(|Columns { vectors, images }| Eigen { values: column_squares(images.view()), vectors })
+    let Columns { vectors, images } = if graded {
+        // B holds the rounding of every round. In the Rayleigh quotients `‖R v‖²` that is of second order.
+        let vectors = peel(cx, copy(factor.view())?)?.vectors;
+        Columns { images: matmul(cx, factor.view(), vectors.view())?, vectors }.by_descending_norm()?
+    } else {
+        peel(cx, factor)?
+    };
+    Ok(Eigen { values: column_squares(images.view()), vectors })
 }
 
 /// One layer is quicker than LAPACK, and many are slower. A factor's singular values span at least as much as its
@@ -96,6 +102,13 @@ impl Columns {
         let (vectors, images): (Vec<_>, Vec<_>) =
             parts.into_iter().map(|part| (Ok(part.vectors), Ok(part.images))).unzip();
         Ok(Self { vectors: side_by_side(height, vectors)?, images: side_by_side(height, images)? })
+    }
+
+    fn by_descending_norm(&self) -> Result<Self> {
+        let squares = column_squares(self.images.view());
+        let mut descending = Vec::from_iter(0..squares.len());
+        descending.sort_by(|&i, &j| f64::total_cmp(&squares[j], &squares[i]));
+        self.select(&descending)
     }
 
     fn into_svd(self, cx: &Context) -> Result<Svd> {
@@ -146,11 +159,7 @@ fn peel(cx: &Context, matrix: Array2<f64>) -> Result<Columns> {
         layers.push(Columns { vectors: layer_vectors, images: layer_images });
         left = Columns { vectors, images };
     }
-    let all = Columns::joined(layers, dimension)?;
-    let squares = column_squares(all.images.view());
-    let mut descending = Vec::from_iter(0..dimension);
-    descending.sort_by(|&i, &j| f64::total_cmp(&squares[j], &squares[i]));
-    all.select(&descending)
+    Columns::joined(layers, dimension)?.by_descending_norm()
 }
 
 #[cfg(test)]

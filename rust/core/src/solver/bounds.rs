@@ -9,13 +9,12 @@ use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 use super::Survey;
 use super::route::Arithmetic;
 use crate::base::Precision;
-use crate::linalg::SITS_OUT;
+use crate::kernel::gemm::DEPTH;
+use crate::linalg::{SITS_OUT, Triangle};
 use crate::pass::{Facts, Moments, Noise};
 
 /// Fitted: an entry of a Gram matrix errs by up to this many `eps dᵢ dⱼ`, if no long chain of sums repeats a term.
 const ENTRY_ROUNDINGS: f64 = 12.0;
-/// Derived: the product kernel adds up to this many terms one by one.
-const TERMS_IN_REGISTERS: usize = 256;
 /// Derived: a symmetric matrix of dimension c with independent errors of size σ has a norm of `2 √c σ` (Wigner).
 const WIGNER: f64 = 2.0;
 /// Derived: sums move to float64 after this many rows, and the errors of such runs are independent.
@@ -71,9 +70,10 @@ pub fn weighted_squares(vectors: ArrayView2<f64>, squares: &Array1<f64>) -> Arra
 }
 
 /// The relative backward error of the SVD of a matrix of this shape, by QR. Blocks of rows are folded in one after
-/// another, so their errors add up as a random walk.
+/// another, so their errors add up as a random walk. Within a block, a sum of squares may repeat a term.
 pub fn svd_error(rows: usize, dimension: usize) -> f64 {
-    (SVD_ROUNDINGS * (dimension as f64).sqrt() + (rows as f64).sqrt()) * f64::EPSILON
+    let repeats = REPEATED_TERM / 2.0 * rows.min(Triangle::block_height(dimension)) as f64;
+    (SVD_ROUNDINGS * (dimension as f64).sqrt() + (rows as f64).sqrt() + repeats) * f64::EPSILON
 }
 
 /// The squared norm that the error of the peeled SVD is relative to, along v with this `‖v ∘ d‖²`. A round mixes the
@@ -90,7 +90,7 @@ pub fn squared_error(value: f64, delta: f64) -> f64 {
 /// The error, in `eps dᵢ dⱼ`, of the product of two columns of this many rows. Columns of few distinct values, such
 /// as dummies, repeat their terms.
 fn entry_roundings(rows: usize) -> f64 {
-    ENTRY_ROUNDINGS.max(REPEATED_TERM * rows.min(TERMS_IN_REGISTERS) as f64)
+    ENTRY_ROUNDINGS.max(REPEATED_TERM * rows.min(DEPTH) as f64)
 }
 
 /// The same as a share of `dᵢ dⱼ`, for an operator's sums in this precision. In float32 they end with each run.

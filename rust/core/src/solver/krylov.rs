@@ -88,8 +88,8 @@ fn sum_rounding<B: Backend>(
         )
         .sqrt(),
     };
-    // The image of a random start vector. In float64 the eigensolver's term covers it.
-    let start =
-        if precision == Precision::Single { (survey.energy() / plan.dimension as f64).sqrt() } else { 0.0 };
+    // The image of a random start vector. Graded columns in float64 start anew, on their own scale.
+    let starts_anew = plan.is_graded && precision == Precision::Double;
+    let start = if starts_anew { 0.0 } else { (survey.energy() / plan.dimension as f64).sqrt() };
     along * (singular + start) * bounds::sum_error(precision, plan.rows, facts)
 }

@@ -13,7 +13,9 @@ use crate::data::Dense;
 use crate::linalg::{Cpu, add_product, copy};
 use crate::model::{Pca, PcaParams};
 use crate::pass::{Centring, Costs, Facts, Gram, Moments, Operator, Order, Reading, Scatter};
-use crate::solver::bounds::{STREAM_MARGIN, correlation_error, exposure_of_long_sums, long_sum_of_exposure};
+use crate::solver::bounds::{
+    STREAM_MARGIN, correlation_error, exposure_of_long_sums, long_sum_of_exposure, weighted_squares,
+};
 use crate::solver::{Options, Solver, Weighting};
 
 impl Summary {
@@ -119,7 +121,15 @@ impl Operator for Summarized<'_> {
         let scale = reading.scale.clone().unwrap_or_else(|| Array1::ones(spread.len()));
         let mut moments = moments.clone();
         moments.centre.offset *= &scale;
-        moments.scatter = Scatter::Diagonal(marginals.squares() * &scale * &scale);
+        let squares = match (gram, factor) {
+            // R is of the centred rows, and the marginals were summed about an origin that may be far from the mean.
+            (None, Some(r)) => {
+                weighted_squares(r.view(), &Array1::ones(r.nrows()))
+                    * spread.mapv(|spread| f64::from(spread > 0.0))
+            }
+            _ => marginals.squares(),
+        };
+        moments.scatter = Scatter::Diagonal(squares * &scale * &scale);
         if order == Order::Full {
             let mut matrix =
                 gram.as_ref().map_or_else(|| zeros(scale.len(), scale.len()), |gram| gram.gram(cx))?;
