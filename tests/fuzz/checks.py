@@ -112,18 +112,18 @@ class Judge:
             )
 
 
-def check_count(case, model, judge):
+def check_count(case, model, judge, places):
     exact, ratios = judge.exact, model.explained_variance_ratio_.astype(float)
     if not isinstance(case.k, float):
         assert model.n_components_ == (case.k or min(exact.A.shape)), f"{model.n_components_} components"
-    elif ratios.all() and (judge.s > judge.null_level)[len(ratios) :].any():
+    elif ratios.all() and np.delete(judge.s > judge.null_level, places).any():
         assert ratios[:-1].sum() - judge.promise <= case.k <= ratios.sum() + judge.promise, "the fraction"
 
 
 def check_pca(case, model, judge):
     exact = judge.exact
-    check_count(case, model, judge)
     places = judge.singular_values(model.singular_values_, model.report_)
+    check_count(case, model, judge, places)
     judge.singular_values(np.sqrt(model.explained_variance_.astype(float) * exact.degrees))
     judge.singular_values(np.sqrt(model.explained_variance_ratio_.astype(float) * exact.scatter))
     judge.axes(model.components_, places)
@@ -137,8 +137,8 @@ def check_pca(case, model, judge):
 
 def check_truncated_svd(case, model, judge):
     exact = judge.exact
-    check_count(case, model, judge)
     places = judge.singular_values(model.singular_values_, model.report_)
+    check_count(case, model, judge, places)
     V = judge.axes(model.components_, places)
     spreads, stable = np.linalg.norm(exact.centred.astype(float) @ V, axis=0), judge.stable[places]
     allowed = judge.promise * spreads**2 + stable * (2 * spreads + stable)

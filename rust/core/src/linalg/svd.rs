@@ -10,13 +10,13 @@
 //! `B = R V` holds throughout, and ends with orthogonal columns, whose norms are the singular values. As in
 //! one-sided Jacobi, each column only gets errors relative to its own norm.
 
-use ndarray::{Array1, Array2, ArrayView2, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
 use super::{
     Cpu, Eigen, Keep, Random, copy, cross_product, decouple, eigh, matmul, orthonormalize, project_out,
-    select_columns, side_by_side,
+    select_columns, side_by_side, stack_factors,
 };
 use crate::base::{Context, Error, Result, zeros};
 
@@ -47,14 +47,17 @@ pub fn squared_svd(cx: &Context, factor: Array2<f64>, graded: bool) -> Result<Ei
         return whole(factor)
             .map(|Svd { s, vt, .. }| Eigen { values: s.pow2(), vectors: vt.reversed_axes() });
     }
-    let Columns { vectors, images } = if graded {
-        // B holds the rounding of every round. In the Rayleigh quotients `‖R v‖²` that is of second order.
-        let vectors = peel(cx, copy(factor.view())?)?.vectors;
-        Columns { images: matmul(cx, factor.view(), vectors.view())?, vectors }.by_descending_norm()?
-    } else {
-        peel(cx, factor)?
-    };
-    Ok(Eigen { values: column_squares(images.view()), vectors })
+    if !graded {
+        return peel(cx, factor)
+            .map(|Columns { vectors, images }| Eigen { values: column_squares(images.view()), vectors });
+    }
+    // B holds the rounding of every round. Formed anew, and with each column clear of the larger ones, it holds that
+    // only to second order.
+    let vectors = peel(cx, copy(factor.view())?)?.vectors;
+    let images = matmul(cx, factor.view(), vectors.view())?;
+    let values = stack_factors(cx, &[images.view()])?.diag().pow2();
+    let order = descending(&values);
+    Ok(Eigen { values: values.select(Axis(0), &order), vectors: select_columns(vectors.view(), &order)? })
 }
 
 /// One layer is quicker than LAPACK, and many are slower. A factor's singular values span at least as much as its
@@ -83,6 +86,12 @@ fn column_squares(matrix: ArrayView2<f64>) -> Array1<f64> {
     squares
 }
 
+fn descending(values: &Array1<f64>) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..values.len());
+    order.sort_by(|&i, &j| f64::total_cmp(&values[j], &values[i]));
+    order
+}
+
 /// Some columns of V, and the same of B.
 struct Columns {
     vectors: Array2<f64>,
@@ -102,13 +111,6 @@ impl Columns {
         let (vectors, images): (Vec<_>, Vec<_>) =
             parts.into_iter().map(|part| (Ok(part.vectors), Ok(part.images))).unzip();
         Ok(Self { vectors: side_by_side(height, vectors)?, images: side_by_side(height, images)? })
-    }
-
-    fn by_descending_norm(&self) -> Result<Self> {
-        let squares = column_squares(self.images.view());
-        let mut descending = Vec::from_iter(0..squares.len());
-        descending.sort_by(|&i, &j| f64::total_cmp(&squares[j], &squares[i]));
-        self.select(&descending)
     }
 
     fn into_svd(self, cx: &Context) -> Result<Svd> {
@@ -159,7 +161,8 @@ fn peel(cx: &Context, matrix: Array2<f64>) -> Result<Columns> {
         layers.push(Columns { vectors: layer_vectors, images: layer_images });
         left = Columns { vectors, images };
     }
-    Columns::joined(layers, dimension)?.by_descending_norm()
+    let all = Columns::joined(layers, dimension)?;
+    all.select(&descending(&column_squares(all.images.view())))
 }
 
 #[cfg(test)]

@@ -76,10 +76,20 @@ pub fn svd_error(rows: usize, dimension: usize) -> f64 {
     (SVD_ROUNDINGS * (dimension as f64).sqrt() + (rows as f64).sqrt() + repeats) * f64::EPSILON
 }
 
-/// The squared norm that the error of the peeled SVD is relative to, along v with this `‖v ∘ d‖²`. A round mixes the
-/// directions that its eigensolver cannot resolve, but not with a column that is small enough to sit it out.
-pub fn peeled_svd_size(weighted_square: f64, value: f64, largest: f64) -> f64 {
-    weighted_square + value + eigensolver_error(largest.min(weighted_square / SITS_OUT))
+/// The errors of all eigenvalues of graded columns that each err by this share of their norm, given `‖v ∘ d‖²`.
+///
+/// To first order a singular value moves by `δ = share ‖v ∘ d‖`. A round of peeling also mixes the directions that its
+/// eigensolver cannot resolve, but not with a column that is small enough to sit it out. To second order each other
+/// direction j moves λ by `δⱼ² λ / max(λ, λⱼ, δⱼ²)`, which matters where huge columns cancel to their rounding.
+pub fn graded_svd_errors(share: f64, values: &Array1<f64>, weighted_squares: &Array1<f64>) -> Array1<f64> {
+    let roundings = weighted_squares * (share * share);
+    Zip::from(values).and(weighted_squares).map_collect(|&value, &square| {
+        let mixed = eigensolver_error(values[0].min(square / SITS_OUT));
+        let of_others = Zip::from(values).and(&roundings).fold(0.0, |sum, &other, &rounding| {
+            sum + rounding * (value / value.max(other).max(rounding).max(f64::MIN_POSITIVE))
+        });
+        squared_error(value, share * (square + value + mixed).sqrt()) + of_others
+    })
 }
 
 /// The error of an eigenvalue whose square root errs by δ: `(s + δ)² - s²`.

@@ -6,7 +6,6 @@
 
 use ndarray::{Array1, Array2, Axis, concatenate, s};
 
-use super::bounds::weighted_squares;
 use crate::base::{Context, Result, zeros};
 use crate::linalg::{
     Cpu, Eigen, Random, matmul, orthonormalize, select_columns, side_by_side, squared_svd, stack_factors,
@@ -18,27 +17,27 @@ const HUGE: f64 = 1e14;
 const NO_PART: f64 = 1e-13;
 
 /// The eigenpairs of `RᵀR`, for graded columns with these squared norms and this many rows, whose relative error is
-/// `rounding`. Also gives the most that an eigenvalue has lost, if the dependences only hold to that error.
+/// `rounding`.
 pub fn graded_eigenpairs(
     cx: &Context,
     r: Array2<f64>,
     squares: &Array1<f64>,
     rows: usize,
     rounding: f64,
-) -> Result<(Eigen, f64)> {
+) -> Result<Eigen> {
     let p = squares.len();
     let least = squares.iter().copied().filter(|&square| square > 0.0).fold(f64::INFINITY, f64::min);
     let huge = Vec::from_iter((0..p).filter(|&j| squares[j] >= HUGE * least));
     // As many columns as rows always depend on each other.
     if huge.len() < 2 || huge.len() >= rows {
-        return Ok((squared_svd(cx, r, true)?, 0.0));
+        return squared_svd(cx, r, true);
     }
     let norms = squares.select(Axis(0), &huge).sqrt();
     let at_unit_norm =
         squared_svd(cx, stack_factors(cx, &[(select_columns(r.view(), &huge)? / &norms).view()])?, false)?;
     let rank = at_unit_norm.values.iter().filter(|&&value| value > rounding * rounding).count();
     if rank == huge.len() {
-        return Ok((squared_svd(cx, r, true)?, 0.0));
+        return squared_svd(cx, r, true);
     }
     let mut relations = at_unit_norm.vectors.slice(s![.., rank..]).t().to_owned();
     let dependent = reduce_to_echelon_form(&mut relations);
@@ -62,12 +61,10 @@ pub fn graded_eigenpairs(
     let mut null = zeros(p, dependent.len())?;
     dependent.iter().enumerate().for_each(|(column, &pivot)| null[[huge[pivot], column]] = 1.0);
     let null = orthonormalize(cx, &Cpu, &basis, null, p, random)?.0;
-    let lost = rounding * rounding * weighted_squares(null.view(), squares).sum();
-    let pairs = Eigen {
+    Ok(Eigen {
         values: concatenate![Axis(0), real.values, Array1::zeros(dependent.len())],
         vectors: side_by_side(p, [matmul(cx, basis[0].view(), real.vectors.view()), Ok(null)])?,
-    };
-    Ok((pairs, lost))
+    })
 }
 
 /// Gauss-Jordan elimination, which separates dependences that an SVD has mixed. Returns the pivot of each row.

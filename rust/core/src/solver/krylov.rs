@@ -84,7 +84,8 @@ fn sum_rounding<B: Backend>(
         true => singular.clone(),
         false => bounds::weighted_squares(
             vectors,
-            &(survey.late_squares(is_implicit) + survey.null.column_squares()),
+            // A late mean rounds twice: in the product, and in the term that takes it out.
+            &(4.0 * survey.late_squares(is_implicit) + survey.null.column_squares()),
         )
         .sqrt(),
     };
