@@ -15,7 +15,8 @@ pytestmark = needs_long_double
 
 # Rare cases: repeated terms, late means, a sparse stream's scale and graded dependences.
 RARE_SEEDS = [
-    2002679, 1004484, 1007275, 3003627, 3017385, 2213751, 1008061, 1005532, 1008459, 3000852, 3300161,
+    2002679, 1004484, 1007275, 3003627, 3017385, 5010959, 2213751,
+    1008061, 1005532, 1008459, 3000852, 3300161,
 ]  # fmt: skip
 
 

@@ -42,6 +42,7 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
     let exceeds_promise = |errors: &Array1<f64>, values: &Array1<f64>| {
         Zip::from(values).and(errors).any(|value, &error| error > plan.promise.max(plan.tol) * value)
     };
+    let sum_error = bounds::sum_error(reading.precision, plan.rows, &problem.facts);
     let target = Target {
         keep: problem.keep,
         tol: plan.tol,
@@ -50,10 +51,11 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         epsilon,
         mean_size,
         can_improve,
-        promise: Some(Promise { accuracy: plan.promise, null: &survey.null }),
+        promise: Some(Promise { accuracy: plan.promise, sum_error, null: &survey.null }),
     };
     Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(|Found { values, vectors, errors }| {
-        let rounding = sum_rounding(problem, reading.precision, is_implicit, &values, vectors.view());
+        let rounding =
+            sum_error * summed_sizes(problem, reading.precision, is_implicit, &values, vectors.view());
         if can_improve && exceeds_promise(&rounding, &values) {
             return Err(Verdict::TooCoarse);
         }
@@ -70,10 +72,10 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
     }))
 }
 
-/// How far the long sums of `Aᵀ (A Q)` can move each Ritz value, which the residuals do not show. Along v they err
-/// relative to `‖v ∘ d‖ ‖A q‖`, for the basis vectors q that v is made of.
-fn sum_rounding<B: Backend>(
-    Problem { survey, plan, facts, .. }: &Problem<B>,
+/// What the long sums of `Aᵀ (A Q)` err relative to in each Ritz value: `‖v ∘ d‖ ‖A q‖`, for the basis vectors q that
+/// v is made of.
+fn summed_sizes<B: Backend>(
+    Problem { survey, plan, .. }: &Problem<B>,
     precision: Precision,
     is_implicit: bool,
     values: &Array1<f64>,
@@ -92,5 +94,5 @@ fn sum_rounding<B: Backend>(
     // The image of a random start vector. Graded columns in float64 start anew, on their own scale.
     let starts_anew = plan.is_graded && precision == Precision::Double;
     let start = if starts_anew { 0.0 } else { (survey.energy() / plan.dimension as f64).sqrt() };
-    along * (singular + start) * bounds::sum_error(precision, plan.rows, facts)
+    along * (singular + start)
 }

@@ -38,6 +38,8 @@ pub struct Target<'a> {
 #[derive(Clone, Copy)]
 pub struct Promise<'a> {
     pub accuracy: f64,
+    /// The relative rounding of the long sums in a pass, which the residuals do not show.
+    pub sum_error: f64,
     pub null: &'a NullRule,
 }
 
@@ -149,7 +151,7 @@ impl Target<'_> {
         let mut tol = self.tol;
         // The energy that each vector may miss, which is about r² / θ.
         let mut may_miss = f64::INFINITY;
-        if let Some(Promise { accuracy, null }) = self.promise {
+        if let Some(Promise { accuracy, sum_error, null }) = self.promise {
             if top + residuals[0] <= null.certain_level(rounding_scale.sqrt(), false).powi(2) {
                 return Progress::Done(Sure { errors: errors(count), is_all: true, repeated: false });
             }
@@ -164,7 +166,9 @@ impl Target<'_> {
                     false => Progress::TooCoarse,
                 };
             }
-            if floor > accuracy.max(tol) * last && last < LOCKED_RANGE * top {
+            // The sums round relative to the image of a random start vector, which locking makes smaller.
+            let rounding = floor.max(sum_error * self.energy / ritz.dimension as f64);
+            if rounding > accuracy.max(tol) * last && last < LOCKED_RANGE * top {
                 count = values.iter().take_while(|&&value| value >= LOCKED_RANGE * top).count();
                 tol = 0.0;
             }
