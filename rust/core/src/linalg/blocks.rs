@@ -1,6 +1,6 @@
 //! Joining and parting blocks of vectors on the host.
 
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array1, Array2, ArrayView2, s};
 
 use super::{add_product, copy};
 use crate::base::{Context, Result, zeros};
@@ -21,6 +21,13 @@ pub fn side_by_side(
         first += block.ncols();
     }
     Ok(joined)
+}
+
+/// The indices of the values, largest first. Ties keep their order.
+pub fn descending(values: &Array1<f64>) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..values.len());
+    order.sort_by(|&i, &j| f64::total_cmp(&values[j], &values[i]));
+    order
 }
 
 /// A row-major copy of these columns.

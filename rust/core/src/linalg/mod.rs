@@ -15,7 +15,7 @@ mod svd;
 mod symmetric;
 
 pub use backend::{Backend, Cpu};
-pub(crate) use blocks::{decouple, select_columns, side_by_side};
+pub(crate) use blocks::{decouple, descending, select_columns, side_by_side};
 pub(crate) use cholesky::{DEFER_BELOW, factor_from_gram};
 pub use cholesky::{cholesky, invert_triangle};
 pub(crate) use copies::{converted, copy, mirror_lower, pack};

@@ -15,8 +15,8 @@ use ndarray_linalg::{JobSvd, SVDDCInto};
 
 use super::lapack::admit;
 use super::{
-    Cpu, Eigen, Keep, Random, copy, cross_product, decouple, eigh, matmul, orthonormalize, project_out,
-    select_columns, side_by_side, stack_factors,
+    Cpu, Eigen, Keep, Random, copy, cross_product, decouple, descending, eigh, matmul, orthonormalize,
+    project_out, select_columns, side_by_side, stack_factors,
 };
 use crate::base::{Context, Error, Result, zeros};
 
@@ -84,12 +84,6 @@ fn column_squares(matrix: ArrayView2<f64>) -> Array1<f64> {
     let mut squares = Array1::zeros(matrix.ncols());
     matrix.rows().into_iter().for_each(|row| squares.zip_mut_with(&row, |sum, x| *sum += x * x));
     squares
-}
-
-fn descending(values: &Array1<f64>) -> Vec<usize> {
-    let mut order = Vec::from_iter(0..values.len());
-    order.sort_by(|&i, &j| f64::total_cmp(&values[j], &values[i]));
-    order
 }
 
 /// Some columns of V, and the same of B.

@@ -6,7 +6,9 @@ use super::Survey;
 use super::problem::Data;
 use crate::base::{Context, Result, zeros};
 use crate::kernel::simd::Real;
-use crate::linalg::{Backend, Cpu, NearlyOrthonormal, Random, copy, orthonormalize, select_columns};
+use crate::linalg::{
+    Backend, Cpu, NearlyOrthonormal, Random, copy, descending, orthonormalize, select_columns,
+};
 use crate::pass::Reading;
 
 /// Columns of the axes that are transposed at a time, so that their lines stay in cache.
@@ -59,8 +61,7 @@ impl Spectrum {
         })?;
         let (signs, cleared): (Vec<f64>, Vec<f64>) = changes.into_iter().unzip();
         let null_energy = (found - &singular).pow2().sum();
-        let mut order = Vec::from_iter(0..singular.len());
-        order.sort_by(|&i, &j| singular[j].total_cmp(&singular[i]));
+        let order = descending(&singular);
         if let Some(left) = left {
             *left *= &Array1::from(signs);
             if !order.is_sorted() {

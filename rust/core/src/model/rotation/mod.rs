@@ -9,7 +9,7 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 use self::varimax::varimax;
 use super::Model;
 use crate::base::{Context, Error, Result, ensure_room, require};
-use crate::linalg::{Svd, cross_product, matmul, svd};
+use crate::linalg::{Svd, cross_product, descending, matmul, svd};
 use crate::solver::sign;
 
 /// The most copies of the loadings that exist at a time beside them. They are allocated unchecked.
@@ -92,8 +92,7 @@ impl Model<'_> {
         let variances =
             (&correlations * &cross_product(cx, pattern.view(), pattern.view())?).sum_axis(Axis(1));
 
-        let mut order = Vec::from_iter(0..k);
-        order.sort_by(|&i, &j| variances[j].total_cmp(&variances[i]));
+        let order = descending(&variances);
         let signs: Array1<f64> =
             order.iter().map(|&j| sign(pattern.column(j), self.float_type().promise())).collect();
         let arranged = |columns: ArrayView2<f64>| columns.select(Axis(1), &order) * &signs;
