@@ -12,11 +12,13 @@ from gpt2 import residual_stream
 CACHE = Path(__file__).parent / ".cache"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 WORDNET = Path("/usr/share/wordnet")
+LICENCES = Path("/usr/share/common-licenses")
 # Token embeddings: 30,522 x 384 and 50,257 x 768.
 EMBEDDINGS = {
     "MiniLM": ("sentence-transformers/all-MiniLM-L6-v2", "embeddings.word_embeddings.weight"),
     "GPT-2": ("distilbert/distilgpt2", "transformer.wte.weight"),
 }
+BLOCK_WEIGHTS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
 
 # Singular value number i, counted from 1.
 SPECTRA = {
@@ -75,6 +77,25 @@ def synthetic(n, p, dtype, spectrum):
     X = scipy.fft.dct(latent, type=4, n=p, norm="ortho", overwrite_x=True, workers=-1)
     X *= rng.choice([-1.0, 1.0], p).astype(dtype)
     X += rng.uniform(0.5, 2, p).astype(dtype)
+    return X
+
+
+def sensor_counts(n, p):
+    """Readings of 12-bit converters: correlated channels, each with its own gain and offset."""
+    rng = np.random.default_rng(1)
+    X = synthetic(n, p, "float32", "decaying")
+    X *= rng.uniform(50, 200, p).astype(np.float32)
+    X += rng.uniform(1_000, 2_600, p).astype(np.float32)
+    return X.round(out=X).clip(0, 4_095, out=X).astype(np.uint16)
+
+
+def snapshots(times, points):
+    """Three pulses that drift and diffuse along a line. The singular values fall to rounding level."""
+    t, x = np.linspace(0, 1, times)[:, None], np.linspace(0, 1, points)
+    X = np.zeros((times, points))
+    for start, speed, width in [(0.15, 0.6, 0.02), (0.5, 0.2, 0.05), (0.8, -0.45, 0.03)]:
+        variance = width**2 + 1e-3 * t
+        X += width / np.sqrt(variance) * np.exp(-((x - start - speed * t) ** 2) / (2 * variance))
     return X
 
 
@@ -201,14 +222,40 @@ def word_embeddings(name):
     return model_weights(repository)[tensor].astype(np.float32)
 
 
-def activations(sequences, length, blocks):
-    """DistilGPT-2's residual stream on WordNet's glosses. The first token of each sequence is huge."""
+def block_weight(name):
+    """One of BLOCK_WEIGHTS, from the fourth block of DistilGPT-2."""
+    repository, _ = EMBEDDINGS["GPT-2"]
+    return model_weights(repository)[f"transformer.h.3.{name}.weight"].astype(np.float32)
+
+
+def glosses_text():
+    return ".".join(gloss.rstrip() for gloss in wordnet_glosses()[::20])
+
+
+def licences_text():
+    files = sorted(file for file in LICENCES.glob("*") if not file.is_symlink())
+    if not files:
+        raise Unavailable(f"needs Debian's {LICENCES}")
+    return " ".join(word for file in files for word in file.read_text("utf-8").split())
+
+
+def manual_text():
+    """Python's language reference, with its code and indentation. It changes a little with each release."""
+    from pydoc_data.topics import topics
+
+    return "\n".join(topics[name] for name in sorted(topics))
+
+
+TEXTS = {"glosses": glosses_text, "licences": licences_text, "manual": manual_text}
+
+
+def activations(sequences, length, blocks, text="glosses"):
+    """DistilGPT-2's residual stream on one of TEXTS. The first token of each sequence is huge."""
     repository, _ = EMBEDDINGS["GPT-2"]
     weights = model_weights(repository)
     from tokenizers import Tokenizer
 
-    text = ".".join(gloss.rstrip() for gloss in wordnet_glosses()[::20])
-    ids = Tokenizer.from_file(hub_file(repository, "tokenizer.json")).compile().encode(text).ids
+    ids = Tokenizer.from_file(hub_file(repository, "tokenizer.json")).compile().encode(TEXTS[text]()).ids
     tokens = np.reshape(ids[: sequences * length], (sequences, length))
     batches = np.array_split(tokens, max(1, sequences // 8))
     return np.concatenate([residual_stream(weights, batch, blocks) for batch in batches])

@@ -3,6 +3,7 @@
 Each library is imported only inside the process that times it.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ MODULES = {
     "intelex": "sklearnex",
     "statgpu": "statgpu",
     "faiss": "faiss",
+    "scranpy": "scranpy",
 }
 
 
@@ -50,6 +52,7 @@ class Contender:
     suits: Callable = lambda problem: True
     overwrites_input: bool = False
     takes_share: bool = False
+    arranged: Callable = lambda X: X  # puts the input in the layout that it likes best, off the clock
 
     @property
     def name(self):
@@ -207,6 +210,22 @@ class Faiss(Recipe):
         return self.fit(X).model.apply(X)
 
 
+class Scran(Recipe):
+    """libscran's IRLBA. It takes genes by cells, which the transpose gives without a copy."""
+
+    def fit_transform(self, X):
+        import scranpy
+
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        result = scranpy.run_pca(X.T, number=self.k, num_threads=cores)
+        self.components_ = result["rotation"].T
+        return result["components"].T
+
+
+def sparse_centred(problem):
+    return problem.sparse and problem.centred and problem.is_partial
+
+
 def dense(problem):
     return not problem.sparse
 
@@ -250,6 +269,7 @@ OUR_SOLVERS = [
 PEERS = [
     Contender("numpy", "recipe", ByHand, dense_short_side, takes_share=True),
     Contender("torch", "pca_lowrank", TorchLowRank, dense_partial),
+    Contender("scranpy", "", Scran, sparse_centred, arranged=lambda X: X.tocsc()),
     Contender("scikit-learn", "", scikit_learn, takes_share=True),
     Contender(
         "scikit-learn",

@@ -1,10 +1,12 @@
 """Race seraplot's `fit_transform` against its peers, under default settings.
 
-python benches/race.py [WORKLOAD ...] [--only LIBRARY,...]
+python benches/race.py [WORKLOAD ...] [--only LIBRARY,...] [--avx2]
 """
 
 import argparse
 import math
+import os
+import statistics
 from dataclasses import replace
 
 import scipy.sparse
@@ -13,9 +15,11 @@ from matrices import Unavailable
 from peers import MODULES, PEERS, SERAPLOT, Problem
 from race_picture import publish
 from report import against, megabytes, milliseconds, print_header, print_row, scientific
-from workers import Result, Turn, Workers
+from workers import HAS_AVX512, MODES, Result, Turn, Workers, conditions, mode
 from workloads import WORKLOADS
 
+# For the geometric mean of the ratios, in each of MODES.
+MEAN_TARGETS = (2, 3)
 BUDGET_SECONDS = 0.5
 LONGEST_REPEATED_SECONDS = 3.0
 LONGEST_FIT_SECONDS = 30.0
@@ -84,7 +88,8 @@ def plausible_peers(workload):
     return [
         replace(peer, suits=lambda problem, peer=peer: peer.suits(problem) and can_win(peer, problem))
         for peer in PEERS
-        if not (workload.avx2 and peer.library == "intelex")  # no variable holds oneDAL to AVX2
+        # No variable holds oneDAL to AVX2.
+        if not (workload.avx2 and HAS_AVX512 and peer.library == "intelex")
     ]
 
 
@@ -107,7 +112,8 @@ def print_details(workload, results):
         )
 
 
-def print_summary(outcomes):
+def print_summary(outcomes, avx2):
+    column, ratios = MODES.index(mode(avx2)), {}
     print_header(
         *("Workload", "seraplot, ms", "Fastest peer", "Its ms", "Ratio", "Target"),
         *("Error", "Its error", "Extra MB", "Its extra MB"),
@@ -116,29 +122,40 @@ def print_summary(outcomes):
         name = fastest_peer(results)
         ours, theirs = results.get(SERAPLOT.name, Result()), results.get(name, Result())
         ratio = theirs.seconds / ours.seconds if ours.seconds and theirs.seconds else None
+        target = workload.targets[column]
+        if ratio:
+            ratios[workload.name] = ratio
         print_row(
             workload.name,
             ours.note or milliseconds(ours.seconds),
             name or "",
             milliseconds(theirs.seconds),
             f"{ratio:.1f}x" if ratio else "",
-            against(ratio, workload.target) if ratio else f"{workload.target:g}x",
+            against(ratio, target) if ratio else f"{target:g}x",
             scientific(ours.error),
             scientific(theirs.error),
             megabytes(ours.extra_bytes),
             megabytes(theirs.extra_bytes),
         )
+    print(f"\n{conditions(avx2)}, with the targets of {mode(avx2)}.")
+    if ratios:
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+        verdict = against(mean, MEAN_TARGETS[column])
+        print(f"Geometric mean over {len(ratios)} of {len(WORKLOADS)} workloads: {mean:.2f}x ({verdict}).")
+        print(f"Worst: {worst}, {ratios[worst]:.2f}x.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", help="names, or their beginnings; all by default")
     parser.add_argument("--only", default=",".join(MODULES), help="libraries (default: %(default)s)")
+    parser.add_argument("--avx2", action="store_true", help="hold seraplot and every peer to AVX2")
     arguments = parser.parse_args()
     libraries = arguments.only.split(",")
     if unknown := set(libraries) - set(MODULES):
         parser.error(f"unknown library {', '.join(unknown)}: choose from {', '.join(MODULES)}")
-    chosen = [w for w in WORKLOADS if w.name.startswith(tuple(arguments.workloads) or "")]
+    beginnings = tuple(arguments.workloads) or ""
+    chosen = [replace(w, avx2=arguments.avx2) for w in WORKLOADS if w.name.startswith(beginnings)]
     if not chosen:
         parser.error(f"no such workload: choose from {', '.join(w.name for w in WORKLOADS)}")
 
@@ -154,10 +171,11 @@ def main():
             else:
                 print_details(workload, outcomes[workload])
             workers.retire("seraplot")  # buffers kept from one fit must not hide the memory of the next
-    print_summary(outcomes)
-    # Only ratios from one whole run are fit to publish.
-    if not arguments.workloads and set(libraries) == set(MODULES):
-        publish(outcomes)
+    print_summary(outcomes, arguments.avx2)
+    # Only ratios from one whole run, with the same instructions for all, are fit to publish.
+    is_even = arguments.avx2 or "SERAPLOT_SIMD" not in os.environ
+    if is_even and not arguments.workloads and set(libraries) == set(MODULES):
+        publish(outcomes, mode(arguments.avx2), conditions(arguments.avx2))
 
 
 if __name__ == "__main__":

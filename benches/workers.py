@@ -2,10 +2,14 @@
 
 import multiprocessing
 import os
+import platform
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -21,11 +25,14 @@ AVX2_VARIABLES = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "FAISS_OPT_LEVEL": "avx2",
+    "FAISS_SIMD_LEVEL": "AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
 # faiss bundles an OpenBLAS that takes a CPU newer than itself for one with SSE alone.
 HAS_AVX512 = "X86_V4" in np.show_config(mode="dicts")["SIMD Extensions"]["found"]
 LIBRARY_VARIABLES = {"faiss": {"OPENBLAS_CORETYPE": "SkylakeX"} if HAS_AVX512 else {}}
+# Each has its own targets and its own published results.
+MODES = ("AVX2", "AVX-512")
 # Idle OpenBLAS workers spin for 100 ms, on the cores that the next library needs.
 SPIN_DOWN_SECONDS = 0.12
 
@@ -55,6 +62,33 @@ def fair_environment(threads=None, avx2=False):
     return environment | (AVX2_VARIABLES if avx2 else {})
 
 
+@contextmanager
+def own_process(environment):
+    """Yields a function that makes calls in one new process. Libraries read their variables only once."""
+    spawn = multiprocessing.get_context("spawn")
+    with mock.patch.dict(os.environ, environment, clear=True), ProcessPoolExecutor(1, spawn) as pool:
+        yield lambda *call: pool.submit(*call).result()
+
+
+def mode(avx2):
+    """One of MODES. Any CPU without AVX-512 has the targets of AVX2."""
+    return MODES[HAS_AVX512 and not avx2]
+
+
+def cpu_name():
+    """A virtual machine may give only the brand, so the family and model follow it."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    if not fields.keys() >= {"model name", "cpu family", "model"}:
+        return platform.processor() or platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def conditions(avx2):
+    return f"{'Held to AVX2' if avx2 else 'AVX-512' if HAS_AVX512 else 'No AVX-512'} on {cpu_name()}"
+
+
 @lru_cache(maxsize=1)
 def loaded(workload):
     return workload.load()
@@ -62,7 +96,7 @@ def loaded(workload):
 
 def time_contender(connection, name, workload, k, turn):
     contender = CONTENDERS[name]
-    X = original = loaded(workload)
+    X = original = contender.arranged(loaded(workload))
 
     def restore():
         nonlocal X
