@@ -52,7 +52,6 @@ class Contender:
     suits: Callable = lambda problem: True
     overwrites_input: bool = False
     takes_share: bool = False
-    arranged: Callable = lambda X: X  # puts the input in the layout that it likes best, off the clock
 
     @property
     def name(self):
@@ -211,7 +210,7 @@ class Faiss(Recipe):
 
 
 class Scran(Recipe):
-    """libscran's IRLBA. It takes genes by cells, which the transpose gives without a copy."""
+    """libscran's IRLBA. It takes genes by cells: a view, and as quick from CSR as from CSC."""
 
     def fit_transform(self, X):
         import scranpy
@@ -269,7 +268,7 @@ OUR_SOLVERS = [
 PEERS = [
     Contender("numpy", "recipe", ByHand, dense_short_side, takes_share=True),
     Contender("torch", "pca_lowrank", TorchLowRank, dense_partial),
-    Contender("scranpy", "", Scran, sparse_centred, arranged=lambda X: X.tocsc()),
+    Contender("scranpy", "", Scran, sparse_centred),
     Contender("scikit-learn", "", scikit_learn, takes_share=True),
     Contender(
         "scikit-learn",

@@ -96,7 +96,7 @@ def loaded(workload):
 
 def time_contender(connection, name, workload, k, turn):
     contender = CONTENDERS[name]
-    X = original = contender.arranged(loaded(workload))
+    X = original = loaded(workload)
 
     def restore():
         nonlocal X

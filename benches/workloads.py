@@ -55,7 +55,7 @@ WORKLOADS = [
     Workload("all_images", Source("fashion_mnist", ("float32",)), k=None, targets=(1.1, 1.3)),
     Workload("eigenfaces", Source("grey_patches", (400, 64)), k=None, targets=(1, 1.1)),
     Workload("activations", ACTIVATIONS, k=64, targets=(1.5, 2.2)),
-    Workload("activations-other", Source("activations", (192, 128, 3, "licences")), k=64, targets=(1.5, 2.2)),
+    Workload("activations-other", Source("activations", (192, 128, 3, "manual")), k=64, targets=(1.5, 2.2)),
     Workload("all_activations", ACTIVATIONS, k=None),
     Workload("embeddings", Source("word_embeddings", ("MiniLM",)), k=0.9),
     Workload("embeddings-gpt2", Source("word_embeddings", ("GPT-2",)), k=0.9),
