@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 export PYO3_PYTHON := $(BIN)/python
 export VIRTUAL_ENV := $(VENV)
 
-.PHONY: test test-platforms memcheck fuzz lint demo bench scaling sweep wheel release develop
+.PHONY: test test-platforms memcheck fuzz guards lint demo bench scaling sweep wheel release develop
 
 test: lint develop
 	cargo test --locked -p seraplot --all-features
@@ -27,6 +27,12 @@ memcheck: $(VENV)/ready
 fuzz: develop
 	cd tests && $(BIN)/python -m fuzz $(FUZZ_OPTIONS)
 
+# What keeps the kernels and routes quick, checked without a clock. It needs objdump and valgrind.
+guards: develop $(VENV)/peers
+	$(BIN)/python tools/platforms/loops.py
+	$(BIN)/python tools/cache_misses.py
+	$(BIN)/python benches/routes.py
+
 lint: $(VENV)/ready
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -40,7 +46,10 @@ demo: develop
 
 bench: develop $(VENV)/peers
 	$(BIN)/python benches/race.py
+	$(BIN)/python benches/race.py --avx2
 	$(BIN)/python benches/calls.py
+	$(BIN)/python benches/serving.py
+	$(BIN)/python benches/serving.py --avx2
 	$(BIN)/python benches/streaming.py
 	$(BIN)/python benches/weights.py
 	$(BIN)/python benches/missing.py

@@ -36,7 +36,7 @@ def interpreter(module_path: list[Path]) -> Path:
 
 def check(pytest_options: list[str]) -> None:
     wheel = workspace.build_wheel(TARGET, TAGS, "--zig", f"--compatibility=manylinux_2_{GLIBC_MINOR}")
-    loops.check(wheel / "seraplot/_native.abi3.so")
+    loops.check(wheel / "seraplot/_native.abi3.so", loops.ARM64, workspace.llvm("llvm-objdump"))
     # Importing onnxruntime crashes under QEMU.
     names = [name for name in workspace.test_packages() if name != "onnxruntime"]
     packages = workspace.wheels(f"{TARGET}/packages", names, TAGS)
