@@ -31,7 +31,7 @@ class Architecture:
     block: tuple[int, int] | None = None
 
 
-ARM64_BRANCH = r"(?:b|bl|b\.\w+|cbn?z|tbn?z)\s.*?(?:0x)?\b([0-9a-f]+) <"
+ARM64_BRANCH = r"(?:b|bl|b\.\w+|cbn?z|tbn?z)\s.*?\b(?:0x)?([0-9a-f]+) <"
 ARM64 = Architecture(
     products={"float32": r"fmla\s+v\d+\.4s", "float64": r"fmla\s+v\d+\.2d", "bytes": r"udot\s"},
     branch=ARM64_BRANCH,
