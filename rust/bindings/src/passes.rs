@@ -120,11 +120,10 @@ fn write_partial(py: Python, partial: Partial) -> PyResult<Bound<PyDict>> {
             record.set_item("one", weight.one)?;
             record.set_item("rows", rows)?;
             write_centre(&record, centre)?;
-            for (key, variance) in
-                [("cell_noise", noise.cell), ("row_noise", noise.row), ("column_noise", noise.column)]
-            {
-                record.set_item(key, variance)?;
-            }
+            put(&record, "peak_noise", Array1::from(noise.peaks))?;
+            record.set_item("row_noise", noise.row)?;
+            record.set_item("column_noise", noise.column)?;
+            record.set_item("integer_sums", noise.has_integer_sums)?;
             match scatter {
                 Scatter::Diagonal(squares) => put(&record, "squares", squares),
                 Scatter::Full(matrix) => put(&record, "scatter", matrix),
@@ -163,8 +162,13 @@ pub fn read_partial(record: &Bound<PyAny>) -> PyResult<Partial> {
         None => Scatter::Full(array(record, "scatter")?),
     };
     let number = |key| record.get_item(key)?.extract();
-    let noise =
-        Noise { cell: number("cell_noise")?, row: number("row_noise")?, column: number("column_noise")? };
+    let peaks: Array1<f64> = array(record, "peak_noise")?;
+    let noise = Noise {
+        peaks: peaks.to_vec(),
+        row: number("row_noise")?,
+        column: number("column_noise")?,
+        has_integer_sums: flag(record, "integer_sums")?,
+    };
     Ok(Partial::Moments(Moments {
         rows: record.get_item("rows")?.extract()?,
         weight: Weight { total: number("weight")?, pairs: number("pairs")?, one: number("one")? },

@@ -87,7 +87,7 @@ fn time_passes<T: Real>(cx: &Context, x: ArrayView2<T>, [read, normal, gram, qua
     if let Some(cost) = costs.quantized_gram {
         let [reading, plain] =
             [reading, plain].map(|reading| Reading { quantized: Some(Dither::default()), ..reading });
-        quantized.time(&[cells * m, cells, cells * f64::from(n < p), bytes], costs.read, cost, || {
+        quantized.time(&[cells * m / 2.0, cells, cells * f64::from(n < p), bytes], costs.read, cost, || {
             match n < p {
                 true => x.gram(cx, &reading).map(drop),
                 false => x.moments(cx, &plain, Order::Full).map(drop),
@@ -102,10 +102,8 @@ fn main() {
         time_passes(cx, scrambled::<f32>(n, p).view(), &mut passes);
         time_passes(cx, scrambled::<f64>(n, p).view(), &mut passes);
     }
-    for (model, name) in passes
-        .iter()
-        .zip(["READ", "NORMAL", "GRAM", "QUANTIZED"])
-        .filter(|(model, _)| !model.terms.is_empty())
+    for (model, name) in
+        passes.iter().zip(["READ", "NORMAL", "GRAM", "INTEGER"]).filter(|(model, _)| !model.terms.is_empty())
     {
         model.report(cx, name);
     }

@@ -334,10 +334,10 @@ fn quantized_moments_stay_within_their_stated_noise() {
         };
         let errors = noisy - &exact;
         for ((i, j), error) in errors.indexed_iter() {
-            let deviation = noise.cell.sqrt() * (exact[[i, i]].sqrt() + exact[[j, j]].sqrt());
+            let deviation = noise.cell().sqrt() * (exact[[i, i]].sqrt() + exact[[j, j]].sqrt());
             assert!(error.abs() <= 5.0 * deviation, "{error} at {i}, {j}");
         }
-        assert!(noise.cell < 4e-6);
+        assert!(noise.cell() < 4e-6);
         let shares = errors.pow2().sum_axis(Axis(0)) / (&exact.diag() * noise.row + noise.column);
         let worst = shares.fold(0.0, |worst, &share| share.max(worst));
         assert!((0.4..1.0).contains(&worst), "{worst} of the stated sums");
@@ -356,7 +356,7 @@ fn quantized_products_leave_whole_numbers_exact() {
         }
         let Gram { matrix: gram, noise } = dense.gram(cx, &quantized()).unwrap();
         let x = x.mapv(f64::from);
-        assert_eq!(noise, Noise::default());
+        assert_eq!(noise.cell(), 0.0);
         assert!(gram.iter().zip(&x.t().dot(&x)).all(|(found, exact)| (found - exact).abs() <= 3e-7 * exact));
     }
 }

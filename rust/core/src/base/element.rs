@@ -44,6 +44,11 @@ impl Element {
         }
     }
 
+    /// Whether all values are whole numbers.
+    pub(crate) fn is_integer(self) -> bool {
+        self.precision() == Precision::Double && self != Self::F64
+    }
+
     /// Whether some values have more digits than float32 holds.
     pub(crate) fn exceeds_float32(self) -> bool {
         self.size() >= 4 && self != Self::F32

@@ -1,14 +1,14 @@
 //! A dense matrix in host memory as an operator.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, Zip};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
 
 use super::combinations::combinations;
-use super::costs::has_exact_products;
 use super::extent::extent;
 use super::factor::factor;
 use super::fold::Folded;
 use super::gaps::gap_sums;
-use super::gram::{AsInt16, Products, exact_gram, for_bytes, gram};
+use super::gram::{AsInt16, Products, exact_gram, gram};
+use super::grid::Grid;
 use super::load::{Loader, Source};
 use super::measure::Measure;
 use super::normal::{can_follow_rows, normal};
@@ -17,13 +17,14 @@ use super::project::apply;
 use super::sums::column_sums;
 use crate::base::{Context, Error, Precision, Result, ensure_room, zeros};
 use crate::data::Dense;
-use crate::kernel::int16::{Int16, note};
+use crate::kernel::integer::{IntegerKernel, Packing};
+use crate::kernel::quantize::note;
 use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 use crate::linalg::Cpu;
 use crate::pass::{
-    Affine, Centring, Costs, Facts, GapPass, Gram, Moments, Operator, Order, Quadratic, Reading, Scatter,
-    provisional_origin, transform_in_either_float,
+    Affine, Centring, Costs, Facts, GapPass, Gram, Moments, Noise, Operator, Order, Quadratic, Reading,
+    Scatter, provisional_origin, transform_in_either_float,
 };
 
 /// Evaluates `$body` with `$loader` bound to a loader of the reading's precision.
@@ -44,24 +45,10 @@ macro_rules! in_precision {
 
 /// The 16-bit products, if the reading allows them and this CPU has them.
 fn quantizer(cx: &Context, reading: &Reading) -> Option<AsInt16> {
-    Some(AsInt16 { first_row: reading.quantized?.first_row, int16: Int16::on(cx.simd)?, bytes: false })
-}
-
-/// Turns `X Xᵀ` into the Gram matrix of the centred rows: `Gᵢⱼ - tᵢ - tⱼ`, where `tᵢ` is the mean of row i less half
-/// the mean of all cells. The whole parts of t go first, and exactly, so no digits cancel.
-fn centre_whole_numbers(matrix: &mut Array2<f64>) {
-    let n = matrix.nrows() as i128;
-    let sums = matrix.sum_axis(Axis(1)).mapv(|sum| sum as i128);
-    let total = sums.sum();
-    let numerators = sums.mapv(|sum| 2 * n * sum - total);
-    let denominator = 2 * n * n;
-    let wholes = numerators.mapv(|numerator| (numerator / denominator) as f64);
-    let parts = numerators.mapv(|numerator| (numerator % denominator) as f64 / denominator as f64);
-    Zip::from(matrix.rows_mut()).and(&wholes).and(&parts).for_each(|row, own_whole, own_part| {
-        Zip::from(row).and(&wholes).and(&parts).for_each(|cell, whole, part| {
-            *cell = (*cell - (own_whole + whole)) - (own_part + part);
-        });
-    });
+    Some(AsInt16 {
+        first_row: reading.quantized?.first_row,
+        kernel: IntegerKernel::new(cx.simd, Packing::Pairs)?,
+    })
 }
 
 impl Dense<'_> {
@@ -75,11 +62,9 @@ impl Dense<'_> {
         // The origin and the reading are copied unchecked.
         ensure_room(6 * origin.len())?;
         // The origin is one that the loader can hold, so that it adds no second term.
-        let exact = has_exact_products(self.stored(), reading);
-        let origin = match (exact, reading.precision) {
-            (true, _) => origin.mapv(f64::round),
-            (false, Precision::Single) => origin.mapv(|point| f64::from(point as f32)),
-            (false, Precision::Double) => origin,
+        let origin = match reading.precision {
+            Precision::Single => origin.mapv(|point| f64::from(point as f32)),
+            Precision::Double => origin,
         };
         let mut shifted = reading.centred(Centring::about(origin.clone()));
         // The error in the means is a direction of its own, which only many rows average away.
@@ -87,42 +72,34 @@ impl Dense<'_> {
             shifted.precision = Precision::Double;
         }
         let folded = Folded::new(*self, reading, self.dim()[1], shifted.precision);
-        let mut total =
-            folded.as_ref().map_or(*self, |folded| folded.rest).sums(cx, &shifted, order, exact)?;
+        let (mut total, mut noise) =
+            folded.as_ref().map_or(*self, |folded| folded.rest).sums(cx, &shifted, order)?;
         if let Some(folded) = folded {
-            folded.unfold(folded.wide.sums(cx, &folded.reading(&shifted), order, exact)?, &mut total);
+            let (more, more_noise) = folded.wide.sums(cx, &folded.reading(&shifted), order)?;
+            folded.unfold(more, &mut total);
+            noise.merge(&more_noise);
         }
-        Ok(Moments::from_sums(reading, self.dim()[0], origin, total.0, total.1))
+        Ok(Moments { noise, ..Moments::from_sums(reading, self.dim()[0], origin, total.0, total.1) })
     }
 
-    /// The column sums of A, and its products. `bytes` says that its values are differences of bytes.
-    fn sums(
-        &self,
-        cx: &Context,
-        reading: &Reading,
-        order: Order,
-        bytes: bool,
-    ) -> Result<(Array1<f64>, Scatter)> {
-        let source = Source::Dense(*self);
-        let products = match (order, bytes) {
-            (Order::Diagonal, ..) => {
-                let [sums, squares] = in_precision!(cx, source, reading, a => column_sums(cx, a)?);
-                return Ok((sums, Scatter::Diagonal(squares)));
-            }
-            (_, true) => gram(cx, &Loader::new(cx, source, reading)?, &*for_bytes(cx.simd))?,
-            (_, false) => in_precision!(cx, source, reading, a => exact_gram(cx, a)?),
-        };
-        Ok((products.sums.row(note::SUM).to_owned(), Scatter::Full(products.matrix)))
+    /// The column sums of A and its products.
+    fn sums(&self, cx: &Context, reading: &Reading, order: Order) -> Result<((Array1<f64>, Scatter), Noise)> {
+        if order == Order::Diagonal {
+            let [sums, squares] = in_precision!(cx, Source::Dense(*self), reading, a => column_sums(cx, a)?);
+            return Ok(((sums, Scatter::Diagonal(squares)), Noise::default()));
+        }
+        let Products { matrix, sums, noise } = self.unrounded_products(cx, reading)?;
+        Ok(((sums.row(note::SUM).to_owned(), Scatter::Full(matrix)), noise))
     }
 
-    /// The Gram matrix of the rows of a matrix of bytes. That of the stored values is exact, and is centred afterwards.
-    fn gram_of_byte_rows(&self, cx: &Context, reading: &Reading) -> Result<Array2<f64>> {
-        let stored = Loader::new(cx, Source::Dense(*self), &reading.centred(Centring::None))?;
-        let mut matrix = gram(cx, &stored, &*for_bytes(cx.simd))?.matrix;
-        if reading.centre().is_some() {
-            centre_whole_numbers(&mut matrix);
+    /// The products of the values as they are: as integers if they are on a grid, and else as floats.
+    fn unrounded_products(&self, cx: &Context, reading: &Reading) -> Result<Products> {
+        if let Some(grid) = Grid::of(cx, *self, reading)
+            && let Some(products) = grid.products(cx, *self, reading)?
+        {
+            return Ok(products);
         }
-        Ok(matrix)
+        in_precision!(cx, Source::Dense(*self), reading, a => exact_gram(cx, a))
     }
 
     fn quantized_products(&self, cx: &Context, reading: &Reading, multiplier: &AsInt16) -> Result<Products> {
@@ -185,6 +162,9 @@ impl Operator for Dense<'_> {
 
     fn costs(&self, cx: &Context, reading: &Reading) -> Costs {
         let mut costs = Costs::dense(cx, self.dim(), self.stored(), self.is_row_major(), reading);
+        if let Some((kernel, _)) = Grid::of(cx, *self, reading).and_then(|grid| grid.kernels(cx).next()) {
+            costs = costs.on_grid(self.dim(), self.stored(), self.is_row_major(), reading, kernel.packing);
+        }
         // The cells between those of a strided view are fetched too, up to a cache line.
         let step = self.strides()[usize::from(self.is_row_major())].unsigned_abs().min(LINE);
         costs.read *= (step / self.stored().size()).max(1) as f64;
@@ -217,12 +197,9 @@ impl Operator for Dense<'_> {
 
     fn gram(&self, cx: &Context, reading: &Reading) -> Result<Gram> {
         reading.check(self.dim())?;
-        if reading.transposed && has_exact_products(self.stored(), reading) {
-            return self.gram_of_byte_rows(cx, reading).map(Gram::from);
-        }
         let Products { matrix, noise, .. } = match quantizer(cx, reading) {
             Some(multiplier) => self.quantized_products(cx, reading, &multiplier)?,
-            None => in_precision!(cx, Source::Dense(*self), reading, a => exact_gram(cx, a)?),
+            None => self.unrounded_products(cx, reading)?,
         };
         Ok(Gram { matrix, noise })
     }

@@ -9,6 +9,7 @@ mod factor;
 mod fold;
 mod gaps;
 mod gram;
+mod grid;
 mod load;
 mod measure;
 mod normal;

@@ -142,7 +142,8 @@ impl<T: Real> Pass<'_, T> {
         by: &mut Tile<T>,
         uy: &mut [f64],
     ) -> Result<()> {
-        let (a, set) = (self.b, self.cx.simd);
+        let is_thin = !self.follows_rows && self.width * size_of::<T>() <= LINE;
+        let (a, set) = (self.b, if is_thin { self.cx.simd.for_thin_products() } else { self.cx.simd });
         let (p, height) = (a.shape[1], rows.len());
         // The second product has too few steps for its share of the fetches if it follows the rows.
         let products = height * p * self.width * if self.follows_rows { 3 } else { 4 } / 2;

@@ -2,7 +2,7 @@
 //!
 //! In tile t the error of a value in column j has a variance of at most `v[t, j] = (step[t, j] / 2)²`.
 
-use crate::kernel::int16::{NOISE_IN_STEPS, note};
+use crate::kernel::quantize::{NOISE_IN_STEPS, note};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
 use crate::pass::Noise;
@@ -10,8 +10,8 @@ use crate::pass::Noise;
 /// The terms of a [`Noise`] over some tiles of whole rows.
 #[derive(Default)]
 pub struct NoiseSums {
-    /// `max v[t, j]`.
-    cell: f64,
+    /// `maxₜ v[t, j]` for each column.
+    peaks: Vec<f64>,
     /// `maxₜ Σⱼ v[t, j]`.
     row: f64,
     /// `Σₜ v[t, j] ‖tile t‖²` for each column.
@@ -24,25 +24,27 @@ impl NoiseSums {
         let squares: f64 = notes.row(note::SQUARES).iter().map(|square| square.widen()).sum();
         let mut row = 0.0;
         self.columns.resize(notes.dim()[1], 0.0);
-        for (column, step) in self.columns.iter_mut().zip(notes.row(note::NOISE_STEP)) {
+        self.peaks.resize(notes.dim()[1], 0.0);
+        for ((column, peak), step) in
+            self.columns.iter_mut().zip(&mut self.peaks).zip(notes.row(note::NOISE_STEP))
+        {
             let variance = (step.widen() * NOISE_IN_STEPS).powi(2);
             *column += variance * squares;
             row += variance;
-            if variance > self.cell {
-                self.cell = variance;
-            }
+            *peak = if variance > *peak { variance } else { *peak };
         }
         self.row = self.row.max(row);
     }
 
     /// Takes in the tiles of later rows.
     pub fn merge(&mut self, other: &Self) {
-        self.cell = self.cell.max(other.cell);
+        self.peaks.iter_mut().zip(&other.peaks).for_each(|(peak, other)| *peak = peak.max(*other));
         self.row = self.row.max(other.row);
         self.columns.iter_mut().zip(&other.columns).for_each(|(column, more)| *column += more);
     }
 
     pub fn finish(self) -> Noise {
-        Noise { cell: self.cell, row: self.row, column: self.columns.into_iter().fold(0.0, f64::max) }
+        let column = self.columns.into_iter().fold(0.0, f64::max);
+        Noise { has_integer_sums: !self.peaks.is_empty(), peaks: self.peaks, row: self.row, column }
     }
 }

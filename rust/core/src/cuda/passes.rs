@@ -107,6 +107,7 @@ impl Gpu {
             read: read + ROUND_TRIPS,
             vector: 2.0 * product,
             quantized_gram: None,
+            is_on_grid: false,
             gram: product * (order as f64 / 2.0 + 64.0) + GRAM_CELL * (order as f64).powi(2),
             block: BLOCK,
             least_block: BLOCK,

@@ -31,7 +31,7 @@ kernel! {
             c.fill(T::zero());
         }
         // The bounds on rounding count on no lane adding more terms than this.
-        let run = DEPTH * lanes::<S, T>();
+        let (run, roomy) = (DEPTH * lanes::<S, T>(), S::REGISTER_COUNT >= 32);
         for (a, b) in a.axis_chunks_iter(Axis(1), run).zip(b.axis_chunks_iter(Axis(1), run)) {
             let mut column = 0;
             while column < n {
@@ -39,20 +39,20 @@ kernel! {
                 // Five columns are left as three and two.
                 let width = match n - column {
                     5 | 6 => 3,
-                    left => left.min(if S::REGISTER_COUNT >= 32 { 4 } else { 3 }),
+                    left => left.min(if roomy { 4 } else { 3 }),
                 };
                 while row < m {
                     let (corner, c) = ([row, column], &mut c);
+                    // Shapes that cannot fit are ruled out by a constant. Merely compiling them makes the others spill.
                     row += match (m - row, width) {
-                        (1, 4) => block::<S, T, 1, 4>(simd, c, corner, a, b, ahead),
-                        (1, 3) => block::<S, T, 1, 3>(simd, c, corner, a, b, ahead),
                         (_, 1) => block::<S, T, 4, 1>(simd, c, corner, a, b, ahead),
                         (_, 2) => block::<S, T, 4, 2>(simd, c, corner, a, b, ahead),
-                        (2 | 3 | 6, 3) => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
-                        (_, 3) if S::REGISTER_COUNT < 32 => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
-                        (_, 3) => block::<S, T, 5, 3>(simd, c, corner, a, b, ahead),
-                        (2 | 3 | 6, _) => block::<S, T, 3, 4>(simd, c, corner, a, b, ahead),
-                        _ => block::<S, T, 5, 4>(simd, c, corner, a, b, ahead),
+                        (1, 4) if roomy => block::<S, T, 1, 4>(simd, c, corner, a, b, ahead),
+                        (1, _) => block::<S, T, 1, 3>(simd, c, corner, a, b, ahead),
+                        (2 | 3 | 6, 4) if roomy => block::<S, T, 3, 4>(simd, c, corner, a, b, ahead),
+                        (_, 4) if roomy => block::<S, T, 5, 4>(simd, c, corner, a, b, ahead),
+                        (4 | 5 | 7.., _) if roomy => block::<S, T, 5, 3>(simd, c, corner, a, b, ahead),
+                        _ => block::<S, T, 3, 3>(simd, c, corner, a, b, ahead),
                     };
                 }
                 column += width;

@@ -11,10 +11,10 @@ use pulp::Simd;
 use super::prefetch::{BURST, Prefetch, fetch};
 use super::simd::{Real, kernel, lanes, load, store, unrolled};
 use super::tile::{LINE, Panel};
-use crate::base::InstructionSet;
+use crate::base::{Blocking, InstructionSet};
 
-/// Terms summed in registers before C is touched. It bounds both cache use and float32 rounding.
-pub const DEPTH: usize = 256;
+/// The most terms that any CPU sums in registers before C is touched. It bounds float32 rounding.
+pub const DEPTH: usize = Blocking::STREAMING.depth;
 /// The tallest register block. Diagonal blocks of this size are whole under [`Update::AddLower`].
 pub const BLOCK_ROWS: usize = 8;
 
@@ -95,23 +95,24 @@ pub fn gemm<'b, T: Real>(
     match set.halved().filter(|(_, bytes)| fits(bytes / size_of::<T>())) {
         Some((half, _)) if update != Update::AddLower => {
             let ((left, right), [wide, narrow]) = (c.split_at(Axis(1), n - spare), b.split_at(n - spare));
-            products(set, left, update, a, wide, ahead);
-            products(half, right, update, a, narrow, ahead);
+            products(set, set.blocking, left, update, a, wide, ahead);
+            products(half, set.blocking, right, update, a, narrow, ahead);
         }
-        _ => products(set, c, update, a, b, ahead),
+        _ => products(set, set.blocking, c, update, a, b, ahead),
     }
 }
 
 kernel! {
     fn products<T: Real>(
         simd: S,
+        blocking: Blocking,
         c: ArrayViewMut2<'_, T>,
         update: Update,
         a: ArrayView2<'_, T>,
         b: Columns<'_, T>,
         ahead: &mut Prefetch,
     ) {
-        multiply(simd, Floats, c, update, a, b, ahead)
+        multiply(simd, (Floats, blocking), c, update, a, b, ahead)
     }
 }
 
@@ -123,10 +124,10 @@ pub trait Arithmetic<S: Simd, T: Real>: Copy {
     /// `sum + a b`. A sum starts as zero bits.
     fn mul_add(self, simd: S, a: T::Vector<S>, b: T::Vector<S>, sum: T::Vector<S>) -> T::Vector<S>;
 
-    /// What a finished sum adds to C, from this cell on.
+    /// `c + sum` for a finished sum, whose vector starts at this cell of C.
     #[inline(always)]
-    fn value(self, _simd: S, sum: T::Vector<S>, _cell: [usize; 2]) -> T::Vector<S> {
-        sum
+    fn add(self, simd: S, c: T::Vector<S>, sum: T::Vector<S>, _cell: [usize; 2]) -> T::Vector<S> {
+        T::plus(simd, c, sum)
     }
 }
 
@@ -144,7 +145,7 @@ impl<S: Simd, T: Real> Arithmetic<S, T> for Floats {
 #[inline(always)]
 pub fn multiply<S: Simd, T: Real, A: Arithmetic<S, T>>(
     simd: S,
-    arithmetic: A,
+    (arithmetic, blocking): (A, Blocking),
     mut c: ArrayViewMut2<T>,
     update: Update,
     a: ArrayView2<T>,
@@ -158,49 +159,73 @@ pub fn multiply<S: Simd, T: Real, A: Arithmetic<S, T>>(
     }
     let (a_strides, c_stride, c) = ([a.strides()[0], a.strides()[1]], c.strides()[0], c.as_mut_ptr());
     let (roomy, lower) = (S::REGISTER_COUNT >= 32, update == Update::AddLower);
-    let mut column = 0;
-    while column < n {
-        let vectors = match (n - column).div_ceil(lanes) {
-            4 if roomy && !lower => 4,
-            4 => 2,
-            left => left.min(if A::UNFUSED && !roomy { 2 } else { 3 }),
-        };
-        let end = n.min(column + vectors * lanes);
-        for term in (0..depth).step_by(DEPTH) {
-            let mut row = if lower { column / BLOCK_ROWS * BLOCK_ROWS } else { 0 };
-            while row < m {
-                let reach = if lower { end.min((row + BLOCK_ROWS).next_multiple_of(lanes)) } else { end };
-                // SAFETY: the block is inside all three matrices, and B can be read in whole vectors.
-                row += unsafe {
-                    let at = Operands {
-                        a: a.as_ptr().offset(row as isize * a_strides[0] + term as isize * a_strides[1]),
-                        a_strides,
-                        b: b.start.offset(term as isize * b.stride).add(column),
-                        b_stride: b.stride,
-                        c: c.offset(row as isize * c_stride).add(column),
-                        c_stride,
-                        corner: [row, column],
-                        rows: m - row,
-                        columns: reach - column,
-                        depth: DEPTH.min(depth - term),
-                        add: term > 0 || update != Update::Replace,
-                    };
-                    match (at.columns.div_ceil(lanes), roomy) {
-                        (1, _) if at.rows <= 4 => block::<S, T, 4, 1>(simd, arithmetic, at, ahead),
-                        (2, _) if at.rows <= 2 => block::<S, T, 2, 2>(simd, arithmetic, at, ahead),
-                        (2, _) if at.rows <= 4 => block::<S, T, 4, 2>(simd, arithmetic, at, ahead),
-                        (3, _) if at.rows <= 2 => block::<S, T, 2, 3>(simd, arithmetic, at, ahead),
-                        (1, _) => block::<S, T, 8, 1>(simd, arithmetic, at, ahead),
-                        (2, true) => block::<S, T, 8, 2>(simd, arithmetic, at, ahead),
-                        (3, true) if at.rows > 4 => block::<S, T, 8, 3>(simd, arithmetic, at, ahead),
-                        (4, true) => block::<S, T, 6, 4>(simd, arithmetic, at, ahead),
-                        (2, false) => block::<S, T, 6, 2>(simd, arithmetic, at, ahead),
-                        _ => block::<S, T, 4, 3>(simd, arithmetic, at, ahead),
-                    }
+    let band_rows = blocking.band_bytes / size_of::<T>();
+    for term in (0..depth).step_by(blocking.depth) {
+        for band in (0..m).step_by(band_rows) {
+            let (mut column, last_row) = (0, m.min(band + band_rows));
+            while column < n {
+                let vectors = match (n - column).div_ceil(lanes) {
+                    4 if roomy && !lower => 4,
+                    4 => 2,
+                    left => left.min(if A::UNFUSED && !roomy { 2 } else { 3 }),
                 };
+                let end = n.min(column + vectors * lanes);
+                let mut row = if lower { band.max(column / BLOCK_ROWS * BLOCK_ROWS) } else { band };
+                while row < last_row {
+                    let reach = if lower { end.min((row + BLOCK_ROWS).next_multiple_of(lanes)) } else { end };
+                    // SAFETY: the block is inside all three matrices, and B can be read in whole vectors.
+                    row += unsafe {
+                        let at = Operands {
+                            a: a.as_ptr().offset(row as isize * a_strides[0] + term as isize * a_strides[1]),
+                            a_strides,
+                            b: b.start.offset(term as isize * b.stride).add(column),
+                            b_stride: b.stride,
+                            c: c.offset(row as isize * c_stride).add(column),
+                            c_stride,
+                            corner: [row, column],
+                            rows: last_row - row,
+                            columns: reach - column,
+                            depth: blocking.depth.min(depth - term),
+                            add: term > 0 || update != Update::Replace,
+                        };
+                        fitting_block(simd, arithmetic, at, ahead)
+                    };
+                }
+                column = end;
             }
         }
-        column = end;
+    }
+}
+
+/// [`block`] of the shape that suits the operands and fits the registers.
+///
+/// # Safety
+/// As for [`block`].
+#[inline(always)]
+unsafe fn fitting_block<S: Simd, T: Real, A: Arithmetic<S, T>>(
+    simd: S,
+    arithmetic: A,
+    at: Operands<T>,
+    ahead: &mut Prefetch,
+) -> usize {
+    // Shapes that cannot fit are ruled out by constants. Merely compiling them makes the others spill.
+    let roomy = S::REGISTER_COUNT >= 32;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match at.columns.div_ceil(lanes::<S, T>()) {
+            1 if at.rows <= 4 => block::<S, T, 4, 1>(simd, arithmetic, at, ahead),
+            1 => block::<S, T, 8, 1>(simd, arithmetic, at, ahead),
+            2 if at.rows <= 2 => block::<S, T, 2, 2>(simd, arithmetic, at, ahead),
+            2 if at.rows <= 4 => block::<S, T, 4, 2>(simd, arithmetic, at, ahead),
+            2 if roomy => block::<S, T, 8, 2>(simd, arithmetic, at, ahead),
+            vectors if vectors == 2 || (A::UNFUSED && !roomy) => {
+                block::<S, T, 6, 2>(simd, arithmetic, at, ahead)
+            }
+            4 if roomy => block::<S, T, 6, 4>(simd, arithmetic, at, ahead),
+            _ if at.rows <= 2 => block::<S, T, 2, 3>(simd, arithmetic, at, ahead),
+            _ if roomy && at.rows > 4 => block::<S, T, 8, 3>(simd, arithmetic, at, ahead),
+            _ => block::<S, T, 4, 3>(simd, arithmetic, at, ahead),
+        }
     }
 }
 
@@ -257,10 +282,9 @@ unsafe fn block<S: Simd, T: Real, const ROWS: usize, const VECTORS: usize>(
                 unrolled!(for j in 0..VECTORS {
                     let c = at.c.offset(i as isize * at.c_stride).add(j * lanes);
                     let count = if j + 1 < VECTORS { lanes } else { last };
-                    let sum =
-                        arithmetic.value(simd, sums[i][j], [at.corner[0] + i, at.corner[1] + j * lanes]);
-                    let sum = if at.add { T::plus(simd, load(simd, c, count), sum) } else { sum };
-                    store(simd, c, count, sum);
+                    let before = if at.add { load(simd, c, count) } else { T::splat(simd, T::zero()) };
+                    let cell = [at.corner[0] + i, at.corner[1] + j * lanes];
+                    store(simd, c, count, arithmetic.add(simd, before, sums[i][j], cell));
                 });
             }
         });
@@ -296,7 +320,7 @@ mod tests {
     fn every_edge_on_every_instruction_set() {
         for (_, set) in InstructionSet::available() {
             for n in (0..20).chain([31, 32, 33, 48, 49, 64, 65, 113]) {
-                for [m, depth] in [[1, 1], [7, 0], [9, 17], [n, 5], [13, DEPTH + 3]] {
+                for [m, depth] in [[1, 1], [7, 0], [9, 17], [n, 5], [13, DEPTH + 3], [391, 2]] {
                     check::<f32>(set, [m, depth, n]);
                     check::<f64>(set, [m, depth, n]);
                 }

@@ -2,16 +2,16 @@
 
 pub mod dots;
 pub mod gemm;
-pub mod int16;
-#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
-pub mod int8;
+pub mod integer;
 pub mod jacobi;
 pub mod lanes;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 pub mod prefetch;
+pub mod quantize;
 pub mod scatter;
 pub mod simd;
 pub mod systems;
 pub mod tile;
 pub mod transpose;
+pub mod whole;

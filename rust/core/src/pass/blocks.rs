@@ -80,6 +80,7 @@ impl<O: Operator> BlockSource for Operators<'_, O> {
             vector: a.vector + b.vector,
             gram: a.gram + b.gram,
             quantized_gram: a.quantized_gram.zip(b.quantized_gram).map(|(a, b)| a + b),
+            is_on_grid: a.is_on_grid && b.is_on_grid,
             gram_limit: a.gram_limit.max(b.gram_limit),
             ..a
         };

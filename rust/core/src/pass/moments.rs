@@ -176,7 +176,7 @@ impl Moments {
         }
         self.rows += other.rows;
         self.weight = self.weight.merged(other.weight);
-        self.noise = self.noise.merged(other.noise);
+        self.noise.merge(&other.noise);
     }
 }
 

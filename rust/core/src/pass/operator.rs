@@ -18,6 +18,8 @@ pub struct Costs {
     pub gram: f64,
     /// The same under a [quantized](Reading::quantized) reading, if the operator has 16-bit products.
     pub quantized_gram: Option<f64>,
+    /// Whether the values seem to be whole numbers of a step, whose products are summed as integers.
+    pub is_on_grid: bool,
     /// The number of vectors with which `normal` gives the most for its time.
     pub block: usize,
     /// The fewest that keep it busy. Narrow blocks need fewer vectors in all.

@@ -15,6 +15,9 @@ use crate::pass::{Facts, Moments, Noise};
 
 /// Fitted: an entry of a Gram matrix errs by up to this many `eps dᵢ dⱼ`, if no long chain of sums repeats a term.
 const ENTRY_ROUNDINGS: f64 = 12.0;
+/// Derived: the same where the sums within a tile are integers. Each is rounded twice as it is scaled, and the eight
+/// partial sums of a run once each: `(2 + 36 / 8) eps / 2`. Data on a grid is held to the same.
+const INTEGER_ROUNDINGS: f64 = 4.0;
 /// Derived: a symmetric matrix of dimension c with independent errors of size σ has a norm of `2 √c σ` (Wigner).
 const WIGNER: f64 = 2.0;
 /// Derived: sums move to float64 after this many rows, and the errors of such runs are independent.
@@ -103,7 +106,12 @@ fn entry_roundings(rows: usize) -> f64 {
     ENTRY_ROUNDINGS.max(REPEATED_TERM * rows.min(DEPTH) as f64)
 }
 
-/// The same as a share of `dᵢ dⱼ`, for an operator's sums in this precision. In float32 they end with each run.
+/// The same as a share of `dᵢ dⱼ`, for a Gram matrix in this precision.
+pub fn entry_rounding(rows: usize, has_integer_sums: bool, precision: Precision) -> f64 {
+    precision.epsilon() * if has_integer_sums { INTEGER_ROUNDINGS } else { entry_roundings(rows) }
+}
+
+/// The same for an operator's sums in this precision. In float32 they end with each run.
 pub fn sum_error(precision: Precision, rows: usize, facts: &Facts) -> f64 {
     let chain = facts.longest_sum as f64;
     let chain = if precision == Precision::Single { chain.min(ROWS_PER_RUN) } else { chain };
@@ -125,17 +133,19 @@ pub fn scatter_errors(
     vectors: ArrayView2<f64>,
     values: &Array1<f64>,
 ) -> Array1<f64> {
-    let Moments { noise, rows, .. } = survey.moments;
+    let Moments { ref noise, rows, .. } = survey.moments;
     let is_double = survey.arithmetic == Some(Arithmetic::Float(Precision::Double));
     let share = sum_error(if is_double { Precision::Double } else { Precision::Single }, rows, facts);
     weighted_squares(vectors, &survey.moments.squares_about_origin()) * share
-        + values.mapv(|value| quantization_error(noise, rows, value, 1.0))
+        + quantization_errors(noise, rows, values.view(), 1.0)
 }
 
-/// How far this noise in so many rows can move an eigenvalue in a cluster of this size.
-fn quantization_error(noise: Noise, rows: usize, value: f64, cluster: f64) -> f64 {
-    rows as f64 * noise.cell
-        + if value > 0.0 { 2.0 * noise.shift(value, cluster) * value.sqrt() } else { 0.0 }
+/// How far this noise in so many rows can move each eigenvalue, in a cluster of this size.
+fn quantization_errors(noise: &Noise, rows: usize, values: ArrayView1<f64>, cluster: f64) -> Array1<f64> {
+    let bias = rows as f64 * noise.cell();
+    Zip::from(values)
+        .and(&noise.shifts(values, cluster))
+        .map_collect(|&value, shift| bias + if value > 0.0 { 2.0 * shift * value.sqrt() } else { 0.0 })
 }
 
 /// The error of the survey's sum of all eigenvalues. Over many columns, some of the rounding averages out.
@@ -208,47 +218,6 @@ pub fn outer_product_rounding(squared_norm: f64, weighted_squares: f64) -> f64 {
     squared_error(squared_norm, SUM_ROUNDINGS * f64::EPSILON * weighted_squares.sqrt())
 }
 
-/// Derived: how far an eigenvalue can lie above its Ritz value θ, given `ρ = ‖R H^-½‖` for the residuals R and a
-/// bound c on the matrix outside the span. By the Schur complement it is an eigenvalue of
-/// `H + Rᵀ (λ - C)⁻¹ R ⪯ (1 + ρ² / (θ - c)) H`.
-pub fn ritz_error(value: f64, coupling: f64, outside: f64) -> f64 {
-    value * coupling * coupling / (value - outside)
-}
-
-/// The rounding of `Aᵀ (A V)` in float32, for nearly exact eigenvectors V.
-pub struct ProductError {
-    /// In each Ritz value, as a share of it.
-    pub relative: f64,
-    /// In the ρ of [`ritz_error`].
-    pub coupling: f64,
-}
-
-impl ProductError {
-    /// From the number of rows and `d²`, and from the eigenvalues and their vectors.
-    pub fn new(
-        rows: usize,
-        squares: ArrayView1<f64>,
-        values: ArrayView1<f64>,
-        vectors: ArrayView2<f64>,
-    ) -> Self {
-        /// Fitted: `A v` errs by up to this many `eps Σ |vⱼ| dⱼ`, which no partial sum exceeds. Near copies of a
-        /// column, which round alike, are covered by that sum too.
-        const SUM_OF_TERMS: f64 = 4.0;
-        let epsilon = Precision::Single.epsilon();
-        let norms = squares.abs().sqrt();
-        let largest = values[0].sqrt();
-        let along = |(vector, value): (ArrayView1<f64>, &f64)| {
-            let terms = (&vector * &norms).abs();
-            // Rounding v itself leaks up to `eps s₁` into its image.
-            (entry_roundings(rows) * terms.dot(&terms).sqrt() + SUM_OF_TERMS * terms.sum() + 2.0 * largest)
-                / value.sqrt()
-        };
-        let relative = epsilon * vectors.columns().into_iter().zip(values).map(along).fold(0.0, f64::max);
-        let entries = WIGNER * ENTRY_ROUNDINGS * epsilon * squares.sum().sqrt();
-        Self { relative, coupling: entries + relative * values[values.len() - 1].sqrt() }
-    }
-}
-
 /// How far rounding and quantization can move the eigenvalues of a Gram matrix.
 ///
 /// Its entries err in proportion to `dᵢ dⱼ`, so this is far below the textbook `eps λ₁` when no one column dominates.
@@ -256,12 +225,14 @@ pub struct GramError {
     /// `d²`, about the origin of the sums.
     pub squares: Array1<f64>,
     pub precision: Precision,
-    /// The largest of them, with those of its near copies.
+    /// Each of them plus those of its near copies, whose errors add up.
+    pub with_copies: Array1<f64>,
+    /// The largest of those.
     widest: f64,
     trace: f64,
-    /// What repeated terms add to the roundings of an entry. Sums of integers are exact.
-    repeats: f64,
-    noise: Noise,
+    /// Whether the sums within a tile were integers.
+    has_integer_sums: bool,
+    pub noise: Noise,
     rows: usize,
     longest_sum: f64,
     truncation: f64,
@@ -276,19 +247,16 @@ impl GramError {
         rows: usize,
         facts: &Facts,
     ) -> Self {
-        let (precision, repeats) = match arithmetic {
-            Arithmetic::Int16 => (Precision::Single, 0.0),
-            Arithmetic::Float(precision) => (precision, entry_roundings(rows) - ENTRY_ROUNDINGS),
-        };
-        let is_single = precision == Precision::Single;
-        let alone = squares.fold(0.0, |widest, &square| square.max(widest));
+        let is_single = arithmetic != Arithmetic::Float(Precision::Double);
+        // In float64 the eigensolver's share covers the copies.
+        let with_copies = if is_single { with_copies(matrix, &squares, rows) } else { squares.clone() };
         Self {
-            // In float64 the eigensolver's share covers the copies.
-            widest: if is_single { widest_with_copies(matrix, &squares, rows).max(alone) } else { alone },
+            widest: with_copies.fold(0.0, |widest, &square| square.max(widest)),
+            with_copies,
             trace: matrix.diag().sum(),
             squares,
-            precision,
-            repeats,
+            precision: if is_single { Precision::Single } else { Precision::Double },
+            has_integer_sums: is_single && noise.has_integer_sums,
             noise,
             rows,
             longest_sum: facts.longest_sum as f64,
@@ -296,8 +264,36 @@ impl GramError {
         }
     }
 
+    /// Makes it the error of a matrix whose products are floats.
+    pub fn assume_float_sums(&mut self) {
+        self.has_integer_sums = false;
+    }
+
+    pub fn rows(&self) -> f64 {
+        self.rows as f64
+    }
+
+    /// A bound on an entry's rounding, as a share of `dᵢ dⱼ`.
+    pub fn entry_rounding(&self) -> f64 {
+        entry_rounding(self.rows, self.has_integer_sums, self.precision)
+            + REPEATED_TERM * self.longest_sum * f64::EPSILON
+    }
+
+    /// Its standard deviation.
+    pub fn deviation(&self) -> f64 {
+        self.precision.epsilon() / (self.rows as f64 / ROWS_PER_RUN).sqrt().clamp(1.0, MOST_AVERAGING)
+    }
+
+    /// A bound on the rounding in `trace(P G P)`, given `‖D P D‖_F` for `D = diag(d)`. The entries' errors are
+    /// independent, except those of long float64 sums and of truncation.
+    pub fn trace_rounding(&self, spread: f64) -> f64 {
+        let repeats = if self.has_integer_sums { 0.0 } else { entry_roundings(self.rows) - ENTRY_ROUNDINGS };
+        let alike = (SUM_ROUNDINGS + REPEATED_TERM * self.longest_sum) * f64::EPSILON * self.trace;
+        (SUM_ROUNDINGS + repeats) * self.precision.epsilon() * spread + alike + self.truncation(self.trace)
+    }
+
     /// The sum of all eigenvalues but these.
-    fn rest(&self, values: ArrayView1<f64>) -> f64 {
+    pub fn rest(&self, values: ArrayView1<f64>) -> f64 {
         (self.trace - values.sum()).max(0.0)
     }
 
@@ -309,9 +305,7 @@ impl GramError {
 
     /// The norm of the entries' rounding in a subspace of this dimension, for each unit of `d²`.
     fn relative_rounding(&self, dimension: f64) -> f64 {
-        let averaging = (self.rows as f64 / ROWS_PER_RUN).sqrt().clamp(1.0, MOST_AVERAGING);
-        self.precision.epsilon() * (ENTRY_ROUNDINGS + self.repeats + WIGNER * dimension.sqrt() / averaging)
-            + REPEATED_TERM * self.longest_sum * f64::EPSILON
+        self.entry_rounding() + WIGNER * dimension.sqrt() * self.deviation()
     }
 
     /// How far rounding can move one of these leading eigenvalues, the eigensolver's included.
@@ -332,8 +326,7 @@ impl GramError {
 
     /// How far quantization can move each of these leading eigenvalues.
     pub fn quantization(&self, values: ArrayView1<f64>) -> Array1<f64> {
-        let cluster = self.cluster(values);
-        values.mapv(|value| quantization_error(self.noise, self.rows, value, cluster))
+        quantization_errors(&self.noise, self.rows, values, self.cluster(values))
     }
 
     /// What truncated sums take from an eigenvalue. They take from every square alike.
@@ -346,26 +339,20 @@ impl GramError {
     pub fn beyond(&self, values: ArrayView1<f64>) -> f64 {
         let last = values.last().map_or(0.0, |last| last.max(0.0));
         2.0 * self.noise.crossed(last, self.rest(values))
-            + 4.0 * self.rows as f64 * self.noise.cell
+            + 4.0 * self.rows as f64 * self.noise.cell()
             + self.rounding_along(self.widest)
     }
 
     /// The sum of the eigenvalues that were not kept, if it keeps the promise.
     pub fn discarded(&self, values: ArrayView1<f64>, promise: f64) -> Option<f64> {
-        // The diagonal's errors are independent, except those of long float64 sums and of truncation.
-        let independent = (SUM_ROUNDINGS + self.repeats)
-            * self.precision.epsilon()
-            * self.squares.dot(&self.squares).sqrt();
-        let alike = SUM_ROUNDINGS * f64::EPSILON * self.trace
-            + REPEATED_TERM * self.longest_sum * f64::EPSILON * self.trace
-            + self.truncation(self.trace);
-        let error = independent + alike + self.noise.energy_error(self.rows, self.rest(values));
+        let rounding = self.trace_rounding(self.squares.dot(&self.squares).sqrt());
+        let error = rounding + self.noise.energy_error(self.rows, self.rest(values));
         Some(self.trace - values.sum()).filter(|rest| error <= promise * rest)
     }
 }
 
-/// The largest sum of `d²` over a column and its near copies.
-fn widest_with_copies(matrix: ArrayView2<f64>, squares: &Array1<f64>, rows: usize) -> f64 {
+/// The sum of `d²` over each column and its near copies.
+fn with_copies(matrix: ArrayView2<f64>, squares: &Array1<f64>, rows: usize) -> Array1<f64> {
     // A column whose squares vanished in float32 would pass for a copy of any other.
     let visible = rows as f64 * f64::from(f32::MIN_POSITIVE);
     let diagonal = matrix.diag().mapv(|square| square.max(visible));
@@ -374,5 +361,6 @@ fn widest_with_copies(matrix: ArrayView2<f64>, squares: &Array1<f64>, rows: usiz
             sum + if cell * cell >= ALIKE * own * other { square } else { 0.0 }
         })
     };
-    matrix.rows().into_iter().zip(&diagonal).map(with_copies).fold(0.0, f64::max)
+    let sums = matrix.rows().into_iter().zip(&diagonal).map(with_copies);
+    sums.zip(squares).map(|(sum, &own)| sum.max(own)).collect()
 }

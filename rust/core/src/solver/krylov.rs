@@ -53,23 +53,26 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
         can_improve,
         promise: Some(Promise { accuracy: plan.promise, sum_error, null: &survey.null }),
     };
-    Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(|Found { values, vectors, errors }| {
-        let rounding =
-            sum_error * summed_sizes(problem, reading.precision, is_implicit, &values, vectors.view());
-        if can_improve && exceeds_promise(&rounding, &values) {
-            return Err(Verdict::TooCoarse);
-        }
-        // An error as large as the residual needs a cluster that is not resolved, so the two bounds do not add up.
-        let errors = Zip::from(&errors).and(&rounding).map_collect(|error, &rounding| error.max(rounding));
-        if plan.is_graded && plan.affords_square() && exceeds_promise(&errors, &values) {
-            return Err(Verdict::Unresolved);
-        }
-        let error = energy_error + bounds::ritz_sum_error(epsilon, energy, mean_size) + rounding.sum();
-        let discarded = Solution::rest(energy, &values, error, plan.promise);
-        // Only this pass is known to do with less than the data's own precision.
-        let precision = reading.precision.max(plan.precision);
-        Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov })
-    }))
+    Ok(lanczos.solve(target, block, problem.options.seed)?.and_then(
+        |Found { values, vectors, errors, .. }| {
+            let rounding =
+                sum_error * summed_sizes(problem, reading.precision, is_implicit, &values, vectors.view());
+            if can_improve && exceeds_promise(&rounding, &values) {
+                return Err(Verdict::TooCoarse);
+            }
+            // An error as large as the residual needs a cluster that is not resolved, so the two bounds do not add up.
+            let errors =
+                Zip::from(&errors).and(&rounding).map_collect(|error, &rounding| error.max(rounding));
+            if plan.is_graded && plan.affords_square() && exceeds_promise(&errors, &values) {
+                return Err(Verdict::Unresolved);
+            }
+            let error = energy_error + bounds::ritz_sum_error(epsilon, energy, mean_size) + rounding.sum();
+            let discarded = Solution::rest(energy, &values, error, plan.promise);
+            // Only this pass is known to do with less than the data's own precision.
+            let precision = reading.precision.max(plan.precision);
+            Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov })
+        },
+    ))
 }
 
 /// What the long sums of `Aᵀ (A Q)` err relative to in each Ritz value: `‖v ∘ d‖ ‖A q‖`, for the basis vectors q that

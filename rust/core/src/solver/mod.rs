@@ -14,6 +14,7 @@ mod krylov;
 mod lanczos;
 mod null;
 mod options;
+mod perturbation;
 mod pilot;
 mod plan;
 mod problem;

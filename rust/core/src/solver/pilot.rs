@@ -14,9 +14,9 @@ const STEEP: f64 = 0.02;
 /// Heavy tails can make a sample understate an eigenvalue this many times. That is allowed for where a needless
 /// float64 pass would double the work.
 const UNDERSTATED: f64 = 20.0;
-/// A measurement reaches eigenvalues down to this share, if those that are left out add up to the second.
+/// A measurement reaches eigenvalues down to this share of the median column, if those that are left out add up to the second.
 const MEASURABLE: f64 = 5e-5;
-const MEASURABLE_REST: f64 = 2.5e-3;
+const MEASURABLE_REST: f64 = 0.05;
 /// The rows of the sample.
 const LEAST_ROWS: usize = 24;
 const MOST_ROWS: usize = 128;
@@ -55,16 +55,21 @@ pub fn looks_steep<B: Backend>(
     // Only the upper half of the sample's eigenvalues says anything. Real spectra end faster than 1 / i.
     let seen = last.min(rows / 2);
     let value = values[seen - 1] * (seen as f64 / last as f64).powf(1.5);
-    let widest = match transposed {
-        true => survey.energy() / plan.dimension as f64,
-        false => survey.null.column_squares().fold(0.0, |widest, &square| square.max(widest)),
+    let mut squares = match transposed {
+        true => vec![survey.energy() / plan.dimension as f64],
+        false => survey.null.column_squares().to_vec(),
     };
+    squares.sort_unstable_by(f64::total_cmp);
+    let (median, widest) = (squares[squares.len() / 2], squares[squares.len() - 1]);
     let is_expensive =
         2 * plan.rank < plan.dimension && !plan.corrects_int16 && plan.gram() > plan.leading_pairs();
-    let is_measurable = plan.measures
-        && plan.measurement() < plan.gram()
-        && value >= MEASURABLE * widest
-        && values.iter().skip(seen).sum::<f64>() >= MEASURABLE_REST * widest;
+    // Huge columns lie in the first vectors, so the bound for each of the others goes by the ordinary ones.
+    let least = match plan.measurement(plan.rank) < plan.gram() {
+        true => MEASURABLE,
+        false => plan.tolerable_cancellation().recip(),
+    };
+    let has_rest = plan.rank > last || values.iter().skip(seen).sum::<f64>() >= MEASURABLE_REST * median;
+    let is_measurable = plan.measures && value >= least * median && has_rest;
     let is_steep = !is_measurable && value * if is_expensive { UNDERSTATED } else { 1.0 } < STEEP * widest;
     if is_steep {
         log.step("sample");

@@ -3,7 +3,7 @@
 
 use ndarray::Array1;
 
-use super::bounds::gram_range;
+use super::bounds::{entry_rounding, gram_range};
 use super::lanczos::Budget;
 use super::problem::Data;
 use super::route::{Arithmetic, Products};
@@ -16,10 +16,10 @@ use crate::pass::{Costs, Reading};
 const GUESSED_RANK: usize = 64;
 /// How many times slower a blocked QR runs than the Gram pass, which does half its arithmetic.
 const QR_OVER_GRAM: f64 = 5.0;
-/// A spectrum that falls as 1 / i passes the check of an int16 Gram matrix from this many rows, for each eigenvalue
-/// that can cluster at the last kept one and for each time that the mean eigenvalue exceeds it.
-const INT16_ROWS: f64 = 100.0;
-/// A correction makes do with this many.
+/// A spectrum that falls as 1 / i passes the check of an int16 Gram matrix from this many rows, for each time
+/// that the mean eigenvalue exceeds the last kept one.
+const INT16_ROWS: f64 = 1000.0;
+/// A correction needs this many for each eigenvalue that can cluster there.
 const CORRECTED_ROWS: f64 = 10.0;
 /// The fewest vectors that a correction follows beyond those wanted, to see a gap below them.
 const GUARD_VECTORS: usize = 2;
@@ -54,7 +54,7 @@ pub struct Plan {
     pub gram_tol: f64,
     /// Whether an int16 Gram matrix would need a correction: it is only good enough for float32.
     pub corrects_int16: bool,
-    /// Whether the error of an int16 or float32 Gram matrix may be measured, where its bound fails.
+    /// Whether an int16 or float32 Gram matrix may be judged and measured vector by vector, where its bound fails.
     pub measures: bool,
     /// Whether the int16 pass cannot double as the survey: its means are float32, and it must know the scale.
     pub int16_follows_survey: bool,
@@ -95,7 +95,7 @@ impl Plan {
         };
         let tol = options.tol.unwrap_or(model.promise());
         let corrects_int16 = model == Precision::Double;
-        // A correction or a measurement stops at the promise, and needs to know how many vectors to follow.
+        // A correction stops at the promise, and needs to know how many vectors to follow.
         let follows_vectors = tol >= model.promise() && matches!(goal.want, Want::Count(1..));
         // Only the Gram matrix of tall data can be scaled after its pass.
         let is_scaled = reading.transposed && goal.standardize;
@@ -111,9 +111,9 @@ impl Plan {
             tol,
             gram_tol: 10.0 * model.epsilon().max(1e-13),
             corrects_int16,
-            // Truncated sums err to one side, which the bound on a measurement does not allow for.
+            // Truncated sums err to one side, which the bound for each vector does not allow for.
             measures: reading.precision == Precision::Single
-                && follows_vectors
+                && tol >= model.promise()
                 && op.facts().truncation == 0.0,
             int16_follows_survey: !reading.transposed && (corrects_int16 || goal.standardize),
             is_graded: false,
@@ -129,7 +129,7 @@ impl Plan {
             eigh_all: op.backend().eigh_cost(dimension, dimension),
         };
         let correctable = options.solver == Solver::Auto && follows_vectors;
-        if corrects_int16 && !correctable { plan.without_int16() } else { plan }
+        if !(plan.measures || (corrects_int16 && correctable)) { plan.without_int16() } else { plan }
     }
 
     /// The plan for this many components, with what the survey has shown of the columns.
@@ -272,9 +272,12 @@ impl Plan {
         let k = self.slow_rank.max(1.0);
         let cluster = k * (1.0 + (m / k).ln());
         let mean_over_last = k * m.ln() / m;
-        let rows_each = if self.corrects_int16 { CORRECTED_ROWS } else { INT16_ROWS };
+        let rows_each = match self.corrects_int16 {
+            true => CORRECTED_ROWS * cluster,
+            false => INT16_ROWS,
+        };
         // Steeper spectra are common, so a margin is kept where the formula asks for few rows.
-        self.rows as f64 / (rows_each * cluster * mean_over_last.max(1.0))
+        self.rows as f64 / (rows_each * mean_over_last.max(1.0))
     }
 
     /// Whether an int16 Gram matrix is the quicker one, and likely to pass its check.
@@ -305,20 +308,23 @@ impl Plan {
         pass + 1.5 * self.leading_pairs()
     }
 
-    /// The vectors that a measurement follows. If the spectrum falls as 1 / i, the last is a tenth below the k-th.
-    pub fn measured_width(&self) -> usize {
-        (self.rank + GUARD_VECTORS.max(self.rank / 8)).next_multiple_of(8)
+    /// Measuring this many vectors: one float64 product, which costs as much as two in float32, and its SVD.
+    pub fn measurement(&self, width: usize) -> f64 {
+        let share = width as f64 / self.dimension as f64;
+        self.costs.read + (1.0 + share / 2.0) * self.pass(width) + 3.0 * Cpu.eigh_cost(width, width)
     }
 
-    pub fn measurement(&self) -> f64 {
-        self.costs.read + self.pass(self.measured_width())
+    /// How many times its eigenvalue a vector's `‖v ∘ d‖²` may be, for its own bound to keep the promise of float32.
+    pub fn tolerable_cancellation(&self) -> f64 {
+        let is_integer = self.costs.is_on_grid || self.prefers_int16();
+        self.promise / entry_rounding(self.rows, is_integer, Precision::Single)
     }
 
     /// Whether a measured Gram matrix is likely to do, and to beat Krylov in float64.
     pub fn prefers_measurement(&self) -> bool {
         self.solver == Solver::Auto
             && self.has_loud_columns
-            && self.covariance() + self.measurement() < self.widening() * self.krylov()
+            && self.covariance() < self.widening() * self.krylov()
     }
 
     /// Whether Krylov would need the whole space, and so be a slow way to the Gram matrix.

@@ -31,7 +31,7 @@ pub enum Step {
     Gram(Arithmetic),
     /// Takes the error of an int16 Gram matrix out along its leading vectors.
     Correction,
-    /// Measures the error of an int16 or float32 Gram matrix along its leading vectors.
+    /// Takes the values that an int16 or float32 Gram matrix leaves in doubt from the data, along their vectors.
     Measurement,
     /// Solves the Gram matrix again, each part of its spectrum on its own scale.
     Graded,
@@ -74,7 +74,7 @@ pub enum Verdict {
     /// An int16 Gram matrix is not good enough for float64 as it is.
     NeedsCorrection,
     /// Quantization could break the promise, though rounding could not.
-    TooNoisy { may_pass_measurement: bool },
+    TooNoisy { measurable: Option<usize> },
     /// Rounding could break it.
     InDoubt(Doubt),
 }
@@ -94,8 +94,8 @@ pub struct Doubt {
     pub float32_resolves: bool,
     /// Whether some columns are so small that the matrix may hold it after all.
     pub may_be_graded: bool,
-    /// Whether the true error is likely to be small enough, and can be shown to be.
-    pub may_pass_measurement: bool,
+    /// The number of vectors whose measurement is expected to end the doubt, if any would.
+    pub measurable: Option<usize>,
     pub has_all_vectors: bool,
 }
 
@@ -117,7 +117,7 @@ pub fn next(plan: &Plan, history: &[Attempt]) -> Step {
         (_, TooCoarse, _) => krylov(plan, history),
         (_, Unresolved, _) => Step::Qr,
         (_, NeedsCorrection, _) => Step::Correction,
-        (Step::Gram(_), TooNoisy { may_pass_measurement: true }, _) if plan.measurement() < plan.gram() => {
+        (Step::Gram(_), TooNoisy { measurable: Some(width) }, _) if plan.measurement(width) < plan.gram() => {
             Step::Measurement
         }
         (_, TooNoisy { .. }, _) => Step::Gram(Arithmetic::Float(plan.precision)),
@@ -179,7 +179,7 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
             is_single && float64_helps,
             plan.float64_covariance(),
         ),
-        (Step::Measurement, doubt.may_pass_measurement, plan.measurement()),
+        (Step::Measurement, doubt.measurable.is_some(), plan.measurement(doubt.measurable.unwrap_or(0))),
         (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
         (Step::Refinement, can_refine, plan.refinement(doubtful, doubt.has_all_vectors)),
         (krylov(plan, history), is_auto && !plan.fills_space(), krylov_runs * plan.krylov()),
@@ -256,16 +256,16 @@ mod tests {
             next_is_lost: false,
             float32_resolves: false,
             may_be_graded: false,
-            may_pass_measurement: false,
+            measurable: None,
             has_all_vectors: true,
         };
         let in_single = |doubt| (Gram(Float(Single)), InDoubt(doubt));
         let in_double = |doubt| (Gram(Float(Double)), InDoubt(doubt));
         let mixed_units = Doubt { may_be_graded: true, ..doubt(Double, 90) };
         let loud32 = plan([25_000, 768], F32, 64, Solver::Auto);
-        let measurable = Doubt { may_pass_measurement: true, ..doubt(Single, 1) };
-        let noise = TooNoisy { may_pass_measurement: false };
-        let measurable_noise = TooNoisy { may_pass_measurement: true };
+        let measurable = Doubt { measurable: Some(64), ..doubt(Single, 1) };
+        let noise = TooNoisy { measurable: None };
+        let measurable_noise = TooNoisy { measurable: Some(64) };
         let (exact, widened) = (Krylov(Products::Exact), Krylov(Products::Widened));
         let table: [(&Plan, &[Attempt], Step); _] = [
             (&loud32, &[(Gram(Int16), measurable_noise)], Measurement),

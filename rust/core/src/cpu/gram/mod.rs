@@ -12,8 +12,8 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 
-pub use self::multiplier::{AsFloats, AsInt16, for_bytes};
-use self::multiplier::{Multiplier, Operand};
+pub use self::multiplier::{AsFloats, AsInt16, AsWhole};
+use self::multiplier::{Multiplier, Operand, Part};
 use self::panels::Panels;
 use super::load::Loader;
 use super::quantization::NoiseSums;
@@ -21,19 +21,14 @@ use super::sums::{drain, sum_rows};
 use crate::base::{Context, InstructionSet, Result, Stripes, chunks, no_scratch};
 use crate::kernel::dots::{RUN_BYTES, dots};
 use crate::kernel::gemm::{BLOCK_ROWS, Update};
-use crate::kernel::int16::{self, note};
+use crate::kernel::quantize::note;
 use crate::kernel::simd::Real;
-use crate::kernel::tile::{LINE, Tile};
+use crate::kernel::tile::Tile;
 use crate::linalg::{copy, mirror_lower};
 use crate::pass::Noise;
 
-/// Rows of a tile: enough to repay each visit to the output. Products of differences of bytes, summed over
-/// this many rows, are still exact in float32.
-const HEIGHT: usize = int16::MAX_ROWS;
 /// Rows that are summed in the working precision before the sum moves to float64.
 pub const ROUNDED_RUN: usize = 2048;
-/// The same for differences of bytes, whose column sums are then still exact. Their products move sooner if they must.
-const EXACT_RUN: usize = 8 * ROUNDED_RUN;
 /// Bytes of each column that a stripe needs to repay its merge.
 const STRIPE_BYTES: usize = 16 << 10;
 /// The most columns for which many stripes can each have a result, of 1 MB.
@@ -45,7 +40,7 @@ const MAX_ALONE: usize = 1024;
 pub struct Products {
     /// `AᵀA`.
     pub matrix: Array2<f64>,
-    /// The sums of [`note`] for each column of A. Only the first is known unless the values were quantized.
+    /// The sums of [`note`] for each column of A. Only the first is known unless the values were packed.
     pub sums: Array2<f64>,
     pub noise: Noise,
 }
@@ -56,15 +51,17 @@ pub fn exact_gram<T: Real>(cx: &Context, a: &Loader<T>) -> Result<Products> {
     const FEW_LINES: usize = 128;
     match !a.row_major && a.shape[1] <= FEW_LINES {
         true => gram_of_lines(cx, a),
-        false => gram(cx, a, &AsFloats { bytes: false }),
+        false => gram(cx, a, &AsFloats),
     }
 }
 
-pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>) -> Result<Products> {
+pub fn gram<L: Real, T: Real>(
+    cx: &Context,
+    a: &Loader<L>,
+    multiplier: &dyn Multiplier<L, T>,
+) -> Result<Products> {
     let [n, p] = a.shape;
-    // A narrow tile stays in the first-level cache at half the height.
-    let height = if (LINE + 1..=4 * LINE).contains(&(p * size_of::<T>())) { HEIGHT / 2 } else { HEIGHT };
-    let run = if multiplier.is_exact() { EXACT_RUN } else { ROUNDED_RUN };
+    let (height, run) = (multiplier.height(p), multiplier.run());
     let pass = Pass { cx, a, multiplier, height, run };
     let flops = n as f64 * (p + 16).pow(2) as f64;
     let stripes = Stripes::new(n, height, flops, 8 * p * p).at_most(match p {
@@ -85,7 +82,13 @@ pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>
     } else {
         cx.reduce(
             stripes,
-            || Ok(Scratch { operand: Operand::new(p)?, spare: Tile::empty(), products: Tile::zeros(p, p)? }),
+            || {
+                Ok(Scratch {
+                    operand: Operand::new(p)?,
+                    spare: [Tile::empty(), Tile::empty()],
+                    products: Tile::zeros(p, p)?,
+                })
+            },
             |scratch, rows, used| pass.sum_alone(scratch, rows, Totals::new(cx, p, used)?),
             merge,
         )?
@@ -94,56 +97,51 @@ pub fn gram<T: Real>(cx: &Context, a: &Loader<T>, multiplier: &dyn Multiplier<T>
     Ok(Products { matrix, sums: columns.sums, noise: columns.noise.finish() })
 }
 
-struct Pass<'a, T> {
+struct Pass<'a, L, T> {
     cx: &'a Context<'a>,
-    a: &'a Loader<'a, T>,
-    multiplier: &'a dyn Multiplier<T>,
+    a: &'a Loader<'a, L>,
+    multiplier: &'a dyn Multiplier<L, T>,
     /// Rows of a tile.
     height: usize,
     /// Rows of a run.
     run: usize,
 }
 
-/// A bound on the float32 sums of products of whole numbers, which are exact up to 2²⁴.
+/// A bound on the int32 sums of products of whole numbers.
 #[derive(Clone, Copy, Default)]
 struct Reach(f64);
 
 impl Reach {
     /// Counts in the products of a tile, and says whether the sums must first move to float64.
     fn needs_room(&mut self, more: f64) -> bool {
-        let is_full = self.0 + more > f64::from(1 << f32::MANTISSA_DIGITS);
+        let is_full = self.0 + more > f64::from(i32::MAX);
         self.0 = if is_full { more } else { self.0 + more };
         is_full
     }
 }
 
 /// What a thread needs to take stripes alone.
-struct Scratch<T> {
+struct Scratch<L, T> {
     operand: Operand<T>,
-    spare: Tile<T>,
+    spare: [Tile<L>; 2],
     products: Tile<T>,
 }
 
-impl<T: Real> Pass<'_, T> {
+impl<L: Real, T: Real> Pass<'_, L, T> {
     fn load(
         &self,
         rows: Range<usize>,
         columns: Range<usize>,
         operand: &mut Operand<T>,
-        spare: &mut Tile<T>,
+        spare: &mut [Tile<L>; 2],
     ) -> Result<()> {
-        let corner = [rows.start, columns.start];
-        if let Some(roots) = self.a.roots(rows.clone()) {
-            roots.clone_into(operand.roots.get_or_insert_default());
-        }
-        self.a.load_rows(rows, columns, &mut operand.tile, spare)?;
-        self.multiplier.prepare(self.cx.simd, operand, corner);
-        Ok(())
+        operand.rows = rows.len();
+        self.multiplier.load(self.cx.simd, Part { a: self.a, rows, columns, spare }, operand)
     }
 
     fn sum_alone(
         &self,
-        scratch: &mut Scratch<T>,
+        scratch: &mut Scratch<L, T>,
         stripe: Range<usize>,
         mut totals: Totals,
     ) -> Result<Totals> {
@@ -160,11 +158,17 @@ impl<T: Real> Pass<'_, T> {
                     totals.columns.noise.add_tile(&operand.notes);
                 }
                 if reach.needs_room(operand.reach) {
-                    drain_block(cx.simd, products, totals.matrix.view_mut(), true);
+                    multiplier.drain(cx.simd, products, totals.matrix.view_mut(), true);
                 }
-                multiplier.multiply(cx.simd, products.view_mut(), Update::AddLower, operand, operand, ahead);
+                multiplier.multiply(
+                    cx.simd,
+                    products.view_mut(),
+                    Update::AddLower,
+                    [operand, operand],
+                    ahead,
+                );
             }
-            drain_block(cx.simd, products, totals.matrix.view_mut(), true);
+            multiplier.drain(cx.simd, products, totals.matrix.view_mut(), true);
             totals.columns.drain(cx.simd, &mut operand.notes);
             cx.advance(run.len())?;
         }

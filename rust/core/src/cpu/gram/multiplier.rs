@@ -1,46 +1,71 @@
-//! The arithmetic of a Gram pass: on the values as they are, quantized to int16, or as bytes.
+//! The arithmetic of a Gram pass: on the values as they are, quantized to int16, or as whole numbers of a step.
 
-use ndarray::ArrayViewMut2;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::base::{InstructionSet, Result};
+use ndarray::{ArrayView1, ArrayViewMut2, s};
+
+use super::{ROUNDED_RUN, drain_block};
+use crate::base::{Error, InstructionSet, Result, chunks};
+use crate::cpu::load::Loader;
 use crate::cpu::sums::sum_columns;
 use crate::kernel::gemm::{Update, gemm};
-#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
-use crate::kernel::int8::{self, Int8, Packed};
-use crate::kernel::int16::{self, Int16, Quantized, note};
+use crate::kernel::integer::{Factors, IntegerKernel, Packing};
 use crate::kernel::prefetch::Prefetch;
+use crate::kernel::quantize::{MAX_ROWS, STRIP, note, quantize};
 use crate::kernel::simd::Real;
-use crate::kernel::tile::Tile;
+use crate::kernel::tile::{LINE, Tile};
+use crate::kernel::whole::{self, Values};
 
 /// A tile of some columns of A, and their [`note`]s.
 pub struct Operand<T> {
-    /// For differences of bytes, a bound on the product of any two columns. Otherwise 0.
+    /// For whole numbers, a bound on the product of any two columns. Otherwise 0.
     pub reach: f64,
+    /// Its rows before they were packed.
+    pub rows: usize,
     pub tile: Tile<T>,
     pub notes: Tile<T>,
-    /// The roots of the weights of its rows, which the sums in the notes are taken with.
-    pub roots: Option<Vec<T>>,
 }
 
 impl<T: Real> Operand<T> {
     pub fn new(columns: usize) -> Result<Self> {
-        Ok(Self { reach: 0.0, tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)?, roots: None })
+        Ok(Self { reach: 0.0, rows: 0, tile: Tile::empty(), notes: Tile::zeros(note::COUNT, columns)? })
     }
 }
 
-/// How tiles are multiplied.
-pub trait Multiplier<T>: Sync {
-    /// Whether the values are differences of bytes, whose products must stay exact.
-    fn is_exact(&self) -> bool;
+/// A block of A that is to become an operand, and scratch space for that.
+pub struct Part<'a, L> {
+    pub a: &'a Loader<'a, L>,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub spare: &'a mut [Tile<L>; 2],
+}
 
-    /// Rows of A in each row of a prepared tile.
-    fn packing(&self) -> usize;
+/// How tiles that are loaded in the type L are multiplied, in cells of the type T.
+pub trait Multiplier<L, T: Real>: Sync {
+    /// The rows of a tile with this many columns: enough to repay each visit to the output.
+    fn height(&self, columns: usize) -> usize {
+        // A narrow tile stays in the first-level cache at half the height.
+        if (LINE + 1..=4 * LINE).contains(&(columns * size_of::<T>())) { MAX_ROWS / 2 } else { MAX_ROWS }
+    }
 
-    /// Whether [`Self::prepare`] may add noise.
-    fn quantizes(&self) -> bool;
+    /// The rows that are summed before the sums move to float64.
+    fn run(&self) -> usize {
+        ROUNDED_RUN
+    }
 
-    /// Takes the notes of a tile that starts at this row and column, and readies it.
-    fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, corner: [usize; 2]);
+    /// Rows of A in each row of an operand.
+    fn packing(&self) -> usize {
+        1
+    }
+
+    /// Whether [`Self::load`] may add noise.
+    fn quantizes(&self) -> bool {
+        false
+    }
+
+    /// Readies a tile, and takes its notes.
+    fn load(&self, set: InstructionSet, part: Part<L>, operand: &mut Operand<T>) -> Result<()>;
 
     /// Updates `c` with `aᵀ b`.
     fn multiply(
@@ -48,47 +73,24 @@ pub trait Multiplier<T>: Sync {
         set: InstructionSet,
         c: ArrayViewMut2<T>,
         update: Update,
-        a: &Operand<T>,
-        b: &Operand<T>,
+        operands: [&Operand<T>; 2],
         ahead: &mut Prefetch,
     );
-}
 
-/// The fastest exact products of differences of bytes that this CPU has.
-pub fn for_bytes(set: InstructionSet) -> Box<dyn Multiplier<f32>> {
-    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
-    if let Some(int8) = Int8::on(set) {
-        return Box::new(int8);
-    }
-    match Int16::on(set) {
-        Some(int16) => Box::new(AsInt16 { int16, bytes: true, first_row: 0 }),
-        None => Box::new(AsFloats { bytes: true }),
+    /// Moves products, or if `lower` their lower triangle, into their float64 totals.
+    fn drain(&self, set: InstructionSet, products: &mut Tile<T>, totals: ArrayViewMut2<f64>, lower: bool) {
+        drain_block(set, products, totals, lower);
     }
 }
 
 /// The values as they are.
-pub struct AsFloats {
-    pub bytes: bool,
-}
+pub struct AsFloats;
 
-impl<T: Real> Multiplier<T> for AsFloats {
-    fn is_exact(&self) -> bool {
-        self.bytes
-    }
-
-    fn packing(&self) -> usize {
-        1
-    }
-
-    fn quantizes(&self) -> bool {
-        false
-    }
-
-    fn prepare(&self, set: InstructionSet, operand: &mut Operand<T>, _: [usize; 2]) {
-        if self.bytes {
-            operand.reach = operand.tile.dim()[0] as f64 * f64::from(u8::MAX).powi(2);
-        }
-        sum_columns(set, &operand.tile, operand.roots.as_deref(), &mut operand.notes);
+impl<T: Real> Multiplier<T, T> for AsFloats {
+    fn load(&self, set: InstructionSet, part: Part<T>, operand: &mut Operand<T>) -> Result<()> {
+        part.a.load_rows(part.rows.clone(), part.columns, &mut operand.tile, &mut part.spare[0])?;
+        sum_columns(set, &operand.tile, part.a.roots(part.rows), &mut operand.notes);
+        Ok(())
     }
 
     fn multiply(
@@ -96,40 +98,45 @@ impl<T: Real> Multiplier<T> for AsFloats {
         set: InstructionSet,
         c: ArrayViewMut2<T>,
         update: Update,
-        a: &Operand<T>,
-        b: &Operand<T>,
+        [a, b]: [&Operand<T>; 2],
         ahead: &mut Prefetch,
     ) {
         gemm(set, c, update, a.tile.view().reversed_axes(), b.tile.panel(), ahead);
     }
 }
 
-/// The values quantized to int16, which bytes fit as they are.
+/// The packed rows of `aᵀ` and `b`.
+fn packed<'a>(packing: Packing, [a, b]: [&'a Operand<f32>; 2]) -> Factors<'a> {
+    let depth = b.rows.div_ceil(packing.rows());
+    Factors {
+        a: a.tile.view().slice_move(s![..depth, ..]).reversed_axes(),
+        b: b.tile.block(0..depth, 0..b.tile.dim()[1]),
+        steps: None,
+    }
+}
+
+/// The values quantized to int16.
 pub struct AsInt16 {
-    pub int16: Int16,
-    pub bytes: bool,
+    pub kernel: IntegerKernel,
     /// Where the dither counts the rows from.
     pub first_row: usize,
 }
 
-impl Multiplier<f32> for AsInt16 {
-    fn is_exact(&self) -> bool {
-        self.bytes
-    }
-
+impl Multiplier<f32, f32> for AsInt16 {
     fn packing(&self) -> usize {
-        2
+        Packing::Pairs.rows()
     }
 
     fn quantizes(&self) -> bool {
-        !self.bytes
+        true
     }
 
-    fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, [row, column]: [usize; 2]) {
-        let Operand { tile, notes, roots, .. } = operand;
-        let corner = [self.first_row + row, column];
-        match roots {
-            Some(roots) => int16::quantize(
+    fn load(&self, set: InstructionSet, part: Part<f32>, operand: &mut Operand<f32>) -> Result<()> {
+        let Operand { tile, notes, .. } = operand;
+        let corner = [self.first_row + part.rows.start, part.columns.start];
+        part.a.load_rows(part.rows.clone(), part.columns, tile, &mut part.spare[0])?;
+        match part.a.roots(part.rows) {
+            Some(roots) => quantize(
                 set,
                 tile,
                 notes,
@@ -137,7 +144,7 @@ impl Multiplier<f32> for AsInt16 {
                 #[inline(always)]
                 |i| roots.get(i).copied().unwrap_or(0.0),
             ),
-            None => int16::quantize(
+            None => quantize(
                 set,
                 tile,
                 notes,
@@ -146,9 +153,7 @@ impl Multiplier<f32> for AsInt16 {
                 |_| 1.0,
             ),
         }
-        if self.bytes {
-            operand.reach = operand.notes.row(note::SQUARES).iter().copied().fold(0.0, f32::max).into();
-        }
+        Ok(())
     }
 
     fn multiply(
@@ -156,41 +161,82 @@ impl Multiplier<f32> for AsInt16 {
         _: InstructionSet,
         c: ArrayViewMut2<f32>,
         update: Update,
-        a: &Operand<f32>,
-        b: &Operand<f32>,
+        [a, b]: [&Operand<f32>; 2],
         ahead: &mut Prefetch,
     ) {
-        let [rows, width] = b.tile.dim();
-        let depth = rows.div_ceil(2);
-        let a = Quantized {
-            cells: a.tile.view().slice_move(ndarray::s![..depth, ..]).reversed_axes(),
-            steps: a.notes.row(note::STEP),
-        };
-        let b = Quantized {
-            cells: b.tile.block(0..depth, 0..width),
-            steps: b.notes.block(note::STEP..note::COUNT, 0..width).cells,
-        };
-        // Each step of the kernel does two multiplications.
-        self.int16.gemm(c, update, a, b, ahead.hurried(2));
+        let padded = b.notes.block(note::STEP..note::COUNT, 0..c.ncols()).cells;
+        let steps = Some([a.notes.row(note::STEP), padded]);
+        self.kernel.gemm(c, update, Factors { steps, ..packed(Packing::Pairs, [a, b]) }, ahead);
     }
 }
 
-#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
-impl Multiplier<f32> for Int8 {
-    fn is_exact(&self) -> bool {
-        true
+/// The values as whole numbers of a step, plus a bias for each column. The products are the bits of int32 sums.
+pub struct AsWhole {
+    kernel: IntegerKernel,
+    step: f64,
+    biases: Vec<f32>,
+    has_refused: AtomicBool,
+}
+
+impl AsWhole {
+    pub fn new(kernel: IntegerKernel, step: f64, biases: ArrayView1<f64>) -> Self {
+        let biases = biases.iter().map(|&bias| bias as f32).chain([0.0; STRIP]).collect();
+        Self { kernel, step, biases, has_refused: false.into() }
+    }
+
+    /// Whether the pass was stopped for a value that is out of range, or far from a whole number.
+    pub fn has_refused(&self) -> bool {
+        self.has_refused.load(Relaxed)
+    }
+}
+
+impl<L: Real> Multiplier<L, f32> for AsWhole {
+    fn height(&self, _: usize) -> usize {
+        MAX_ROWS / 2 * self.kernel.packing.rows()
+    }
+
+    /// The float32 sum of a column stays below 2²⁴, and so exact.
+    fn run(&self) -> usize {
+        if self.kernel.packing == Packing::Pairs { 1 << 12 } else { 1 << 15 }
     }
 
     fn packing(&self) -> usize {
-        int8::PACKING
+        self.kernel.packing.rows()
     }
 
-    fn quantizes(&self) -> bool {
-        false
-    }
-
-    fn prepare(&self, set: InstructionSet, operand: &mut Operand<f32>, _: [usize; 2]) {
-        operand.reach = int8::pack(set, &mut operand.tile, &mut operand.notes).into();
+    fn load(&self, set: InstructionSet, part: Part<L>, operand: &mut Operand<f32>) -> Result<()> {
+        /// Lines that are loaded at a time. They are packed while the first-level cache still holds most of them.
+        const LINES: usize = STRIP;
+        /// No rounding of a stored value comes near this sum of squared distances, in steps.
+        const FAR_OFF: f32 = 1e-2;
+        let Part { a, rows, columns, spare: [block, spare] } = part;
+        let Operand { tile, notes, .. } = operand;
+        let [height, width] = if a.row_major { [LINES, columns.len()] } else { [rows.len(), LINES] };
+        tile.reshape(rows.len().div_ceil(self.kernel.packing.rows()), columns.len())?;
+        notes.row_mut(note::SQUARES).fill(0.0);
+        let mut fits = true;
+        for some_rows in chunks(rows.clone(), height) {
+            for some in chunks(columns.clone(), width) {
+                a.load_rows(some_rows.clone(), some.clone(), block, spare)?;
+                let values = Values {
+                    block,
+                    gain: self.step.recip(),
+                    biases: &self.biases[some.start..],
+                    row: some_rows.start - rows.start,
+                    columns: some.start - columns.start..some.end - columns.start,
+                };
+                fits &= whole::pack(set, self.kernel.packing, values, tile, notes);
+            }
+        }
+        let largest = |kind| notes.row(kind).iter().copied().fold(0.0, f32::max);
+        // The margin is for the rounding of the squares. A signed factor may be 128 where the value is 0.
+        let shifted = rows.len() as f64 * self.kernel.right_bias.powi(2);
+        operand.reach = 1.001 * f64::from(largest(note::SQUARES)).max(shifted);
+        if fits && operand.reach <= f64::from(i32::MAX) && largest(note::OFF_GRID) <= FAR_OFF {
+            return Ok(());
+        }
+        self.has_refused.store(true, Relaxed);
+        Err(Error::Cancelled)
     }
 
     fn multiply(
@@ -198,15 +244,30 @@ impl Multiplier<f32> for Int8 {
         _: InstructionSet,
         c: ArrayViewMut2<f32>,
         update: Update,
-        a: &Operand<f32>,
-        b: &Operand<f32>,
+        operands: [&Operand<f32>; 2],
         ahead: &mut Prefetch,
     ) {
-        let [rows, width] = b.tile.dim();
-        let depth = rows.div_ceil(int8::PACKING);
-        let transposed = a.tile.view().slice_move(ndarray::s![..depth, ..]).reversed_axes();
-        let a = Packed { cells: transposed, notes: &a.notes };
-        let b = Packed { cells: b.tile.block(0..depth, 0..width), notes: &b.notes };
-        self.gemm(c, update, a, b, ahead.hurried(int8::PACKING));
+        self.kernel.gemm(c, update, packed(self.kernel.packing, operands), ahead);
+    }
+
+    fn drain(
+        &self,
+        set: InstructionSet,
+        products: &mut Tile<f32>,
+        mut totals: ArrayViewMut2<f64>,
+        lower: bool,
+    ) {
+        set.run(
+            #[inline(always)]
+            || {
+                for (i, totals) in totals.rows_mut().into_iter().enumerate() {
+                    let totals = totals.into_slice().expect("rows are contiguous");
+                    let len = if lower { i + 1 } else { totals.len() };
+                    for (total, bits) in totals[..len].iter_mut().zip(products.row_mut(i)) {
+                        *total += f64::from(std::mem::take(bits).to_bits().cast_signed());
+                    }
+                }
+            },
+        )
     }
 }

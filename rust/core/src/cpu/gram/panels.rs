@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use super::multiplier::Operand;
-use super::{ColumnTotals, Pass, Reach, Totals, drain_block};
+use super::{ColumnTotals, Pass, Reach, Totals};
 use crate::base::{Block, Result, blocks_of, chunks};
 use crate::kernel::gemm::Update;
-use crate::kernel::int16::note;
 use crate::kernel::prefetch::Prefetch;
+use crate::kernel::quantize::note;
 use crate::kernel::simd::Real;
 use crate::kernel::tile::Tile;
 
@@ -27,8 +27,8 @@ pub fn useful_threads(order: usize) -> usize {
     (order.div_ceil(BLOCK_STEP).pow(2) / 2).max(1)
 }
 
-pub struct Panels<'a, T> {
-    pass: &'a Pass<'a, T>,
+pub struct Panels<'a, L, T> {
+    pass: &'a Pass<'a, L, T>,
     threads: usize,
     /// Of a block.
     side: usize,
@@ -52,8 +52,8 @@ enum Task<'a, T> {
     Products { products: &'a mut RunSum<T>, block: Block<'a, f64> },
 }
 
-impl<'a, T: Real> Panels<'a, T> {
-    pub fn new(pass: &'a Pass<'a, T>, threads: usize) -> Result<Self> {
+impl<'a, L: Real, T: Real> Panels<'a, L, T> {
+    pub fn new(pass: &'a Pass<'a, L, T>, threads: usize) -> Result<Self> {
         let [n, p] = pass.a.shape;
         // About four blocks for each thread even out their loads.
         let side = p.div_ceil((8 * threads).isqrt()).next_multiple_of(BLOCK_STEP);
@@ -89,7 +89,7 @@ impl<'a, T: Real> Panels<'a, T> {
             cx.map_with(
                 threads,
                 loads,
-                || Ok(Tile::empty()),
+                || Ok([Tile::empty(), Tile::empty()]),
                 |spare, ((rows, columns), operand)| {
                     operand.notes.cells_mut().fill(T::zero());
                     pass.load(rows, columns, operand, spare)
@@ -115,8 +115,8 @@ impl<'a, T: Real> Panels<'a, T> {
 }
 
 /// Some rows of a stripe, loaded.
-struct Panel<'a, T> {
-    pass: &'a Pass<'a, T>,
+struct Panel<'a, L, T> {
+    pass: &'a Pass<'a, L, T>,
     stripe: &'a Range<usize>,
     rows: Range<usize>,
     side: usize,
@@ -124,7 +124,7 @@ struct Panel<'a, T> {
     operands: &'a [Operand<T>],
 }
 
-impl<T: Real> Panel<'_, T> {
+impl<L: Real, T: Real> Panel<'_, L, T> {
     /// The rows and the operands of each tile.
     fn tiles(&self) -> impl Iterator<Item = (Range<usize>, &[Operand<T>])> {
         chunks(self.rows.clone(), self.pass.height).zip(self.operands.chunks(self.across))
@@ -171,18 +171,17 @@ impl<T: Real> Panel<'_, T> {
                 next[left].tile.prefetch(height / multiplier.packing(), height * block.cells.len() / 2)
             });
             if reach.needs_room(operands[left].reach.max(operands[right].reach)) {
-                drain_block(cx.simd, products, block.cells.view_mut(), left == right);
+                multiplier.drain(cx.simd, products, block.cells.view_mut(), left == right);
             }
             multiplier.multiply(
                 cx.simd,
                 products.view_mut(),
                 update,
-                &operands[left],
-                &operands[right],
+                [&operands[left], &operands[right]],
                 ahead,
             );
             if self.ends_a_run(&rows) {
-                drain_block(cx.simd, products, block.cells.view_mut(), left == right);
+                multiplier.drain(cx.simd, products, block.cells.view_mut(), left == right);
                 *reach = Reach::default();
             }
         }

@@ -35,12 +35,7 @@ pub fn sparse_gram<'a>(
 ) -> Result<Array2<f64>> {
     let [by_pairs, by_tiles] = gram_costs(reading.shape(matrix.dim()), pairs);
     if by_tiles < by_pairs {
-        return Ok(gram(
-            cx,
-            &Loader::<f64>::new(cx, Source::Sparse(matrix), reading)?,
-            &AsFloats { bytes: false },
-        )?
-        .matrix);
+        return Ok(gram(cx, &Loader::<f64>::new(cx, Source::Sparse(matrix), reading)?, &AsFloats)?.matrix);
     }
     let rows = rows()?;
     let a = Product::of(reading)?;

@@ -269,6 +269,7 @@ impl Costs {
             vector,
             gram: by_pairs.min(by_tiles),
             quantized_gram: None,
+            is_on_grid: false,
             block: 8,
             least_block: 8,
             gram_limit,

@@ -28,7 +28,11 @@ impl Marginals {
             if square.is_normal() { square.abs().sqrt() } else { power_of_two_above(distance) }
         });
         let (centre, scatter) = (about_the_mean(&moments.centre), Scatter::Diagonal(squares));
-        Self { moments: Moments { centre, scatter, ..*moments }, spread, longest_sum }
+        Self {
+            moments: Moments { centre, scatter, noise: moments.noise.clone(), ..*moments },
+            spread,
+            longest_sum,
+        }
     }
 
     /// The marginals of both, and the row that joining adds to the scatter.

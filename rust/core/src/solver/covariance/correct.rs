@@ -33,7 +33,7 @@ impl Covariance<'_> {
         if values[width - 1] + 2.0 * noise >= values[k - 1]
             || gram_range(plan.promise) * values[0] > values[k - 1]
         {
-            return Ok(Err(Verdict::TooNoisy { may_pass_measurement: false }));
+            return Ok(Err(Verdict::TooNoisy { measurable: None }));
         }
         let mut worst = noise / values[k - 1];
         let shrinkage = EXPECTED_SHARE * worst;
@@ -41,7 +41,7 @@ impl Covariance<'_> {
         loop {
             let rounds = ((plan.tol / worst).ln() / shrinkage.ln()).ceil().max(1.0);
             if f64::max(spent, rounds * plan.correction()) > plan.float_covariance() {
-                return Ok(Err(Verdict::TooNoisy { may_pass_measurement: false }));
+                return Ok(Err(Verdict::TooNoisy { measurable: None }));
             }
             let span = copy(vectors.view())?;
             self.take_error_out(problem, &span)?;

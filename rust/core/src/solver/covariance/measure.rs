@@ -1,115 +1,142 @@
-//! The error of an int16 or float32 Gram matrix, measured where its bound is too gloomy.
+//! Eigenpairs of an int16 or float32 Gram matrix that its bound for all vectors leaves in doubt.
 //!
-//! One pass gives `G V` for a few more leading vectors V than are wanted, and so `H = VᵀG V` and the residuals
-//! `R = G V - V H`. An eigenvalue θ of H is the variance along its Ritz vector. If all of G outside V is below c,
-//!
-//! ```text
-//! θ ≤ λ ≤ θ (1 + ρ² / (θ - c)),    ρ = ‖R H^-½‖.
-//! ```
+//! The [bound for each vector](Perturbation) clears most of them, with no pass. The others, V, are *measured*: one
+//! float64 pass gives `(A V)ᵀ (A V)`, whose eigenvalues err only by their couplings to the remaining directions.
 
-use ndarray::{Array1, Array2, ArrayView1, arr1, s};
+use ndarray::{Array1, Array2, Axis, Zip, s};
 
 use super::Covariance;
-use crate::base::Result;
-use crate::linalg::{Backend, Cpu, Eigen, Keep, cross_product, matmul, project_out};
+use crate::base::{Result, ensure_room};
+use crate::linalg::{Backend, Eigen, copy, cross_product, select_columns};
 use crate::solver::Solver;
-use crate::solver::bounds::{ProductError, eigensolver_error, ritz_error};
+use crate::solver::bounds::{eigensolver_error, squared_error, svd_error};
 use crate::solver::lanczos::Found;
-use crate::solver::plan::Plan;
+use crate::solver::perturbation::Perturbation;
 use crate::solver::problem::{Outcome, Problem, Solution};
 use crate::solver::route::Verdict;
 
-/// A few more vectors seldom reach further than this share below the last wanted eigenvalue.
-const LIKELY_GAP: f64 = 0.1;
-/// Vectors below this share of the last wanted eigenvalue are past any gap that is needed, and only add rounding.
-const FAR_BELOW: f64 = 0.5;
-/// The share of the discarded variance's promise that is left for what the Ritz vectors miss.
-const MISSED_SHARE: f64 = 0.25;
+/// The vectors whose bounds exceed the first of these shares of the promise that suffices are measured.
+const MEASURED_FROM: [f64; 3] = [0.9, 0.3, 0.0];
 
-impl Covariance<'_> {
-    /// Whether one column is so large that the bound is likely to fail, whatever the spectrum. The largest j
-    /// eigenvalues hold at least the largest j columns' squares, so `λₖ ≤ (d²ⱼ₊₁ + … + d²ₘ) / (k - j)`.
-    pub(super) fn is_loud(&self, plan: &Plan) -> bool {
-        let mut squares = self.matrix.diag().to_vec();
-        let largest = plan.rank / 2;
-        squares.select_nth_unstable_by(largest, |a, b| b.total_cmp(a));
-        let ceiling = squares[largest..].iter().sum::<f64>() / (plan.rank - largest) as f64;
-        self.error.rounding(arr1(&[ceiling]).view()) > plan.promise * ceiling
-    }
-
-    /// Whether a measurement is likely to vouch for these wanted eigenvalues and for the sum of the others.
-    pub(super) fn may_pass_measurement(&self, plan: &Plan, values: ArrayView1<f64>) -> bool {
-        values.last().is_some_and(|last| self.error.beyond(values) < LIKELY_GAP * last)
-            && self.rest_beyond(plan, values).is_some()
-    }
-
-    /// The sum of squares outside the vectors of these eigenvalues.
-    fn rest_beyond(&self, plan: &Plan, values: ArrayView1<f64>) -> Option<f64> {
-        self.error.discarded(values, (1.0 - MISSED_SHARE) * plan.promise)
-    }
-
-    /// The Ritz pairs if they keep the promise, and else the verdict of the bound.
-    pub fn measure<B: Backend>(&mut self, problem: &Problem<B>, verdict: Verdict) -> Result<Outcome> {
-        let plan = &problem.plan;
-        let Some(mut found) = self.to_measure.take() else { return Ok(Err(verdict)) };
-        if found.values.len() < plan.measured_width() {
-            found = self.leading(problem, Keep::Count(plan.measured_width()), plan.gram_tol)?;
-        }
-        Ok(self.ritz_pairs(problem, found)?.ok_or(verdict))
-    }
-
-    fn ritz_pairs<B: Backend>(&self, problem: &Problem<B>, found: Found) -> Result<Option<Solution>> {
-        let Problem { cx, plan, .. } = *problem;
-        let k = plan.rank;
-        let width =
-            found.values.iter().take_while(|&&value| value >= FAR_BELOW * found.values[k - 1]).count();
-        let spanned = found.values.slice(s![..width]);
-        let next = width.min(found.values.len() - 1);
-        let outside = found.values[next] + found.errors[next] + self.error.beyond(spanned);
-        let span = Cpu.upload(cx, found.vectors.slice(s![.., ..width]))?;
-        let rounding = ProductError::new(plan.rows, self.matrix.diag(), spanned, span.view());
-        let Some(rest) = self.rest_beyond(&plan, spanned.slice(s![..k])) else { return Ok(None) };
-        if outside >= spanned[k - 1] || rounding.relative >= plan.promise {
-            return Ok(None);
-        }
-
-        let image = problem.normal(&problem.reading, span.view())?;
-        let (residuals, projected) = project_out(cx, &Cpu, std::slice::from_ref(&span), image)?;
-        let projected = symmetric_from_smaller(projected);
-        let Eigen { values, vectors } = Cpu.eigh(cx, projected.view(), Keep::Count(width))?;
-        if !(values[k - 1] > outside && values[width - 1] > 0.0) {
-            return Ok(None);
-        }
-        let scaled = matmul(cx, residuals.view(), (&vectors / &values.sqrt()).view())?;
-        let squares = cross_product(cx, scaled.view(), scaled.view())?;
-        let coupling =
-            Cpu.eigh(cx, squares.view(), Keep::Count(0))?.values[0].abs().sqrt() + rounding.coupling;
-
-        let values = values.slice_move(s![..k]);
-        let missed = values.mapv(|value| ritz_error(value, coupling, outside));
-        let errors: Array1<f64> = &missed + &values * rounding.relative + eigensolver_error(values[0]);
-        // The Ritz vectors hold a little more than the first k of V.
-        let rest = rest - (values.sum() - projected.diag().slice(s![..k]).sum());
-        let keeps_promise = errors.iter().zip(&values).all(|(&error, value)| error <= plan.promise * value)
-            && missed.sum() <= MISSED_SHARE * plan.promise * rest;
-        if !keeps_promise {
-            return Ok(None);
-        }
-        Ok(Some(Solution {
-            values,
-            vectors: matmul(cx, span.view(), vectors.slice(s![.., ..k]))?,
-            errors,
-            discarded: Some(rest),
-            precision: plan.precision,
-            solver: Solver::Covariance,
-        }))
-    }
+/// A measurement that is expected to end the fit.
+pub struct Measurement {
+    found: Found,
+    /// The vectors to measure.
+    places: Vec<usize>,
 }
 
-/// `VᵀG V` with each entry taken from the image of the later vector. That image is the smaller, and so is its rounding.
-fn symmetric_from_smaller(mut projected: Array2<f64>) -> Array2<f64> {
-    for i in 0..projected.nrows() {
-        (0..i).for_each(|j| projected[[i, j]] = projected[[j, i]]);
+/// The bounds on the errors of the open eigenvalues, and the discarded variance.
+struct Bounds {
+    errors: Array1<f64>,
+    discarded: Option<f64>,
+    keep_promise: bool,
+}
+
+impl Covariance<'_> {
+    /// The bound for each of the vectors that are not known to be null, given their values in the matrix.
+    fn perturbation<B: Backend>(&self, problem: &Problem<B>, found: &Found) -> Perturbation {
+        let open = found.values.len().min(problem.most_rank());
+        let (values, vectors) = (found.values.slice(s![..open]), found.vectors.slice(s![.., ..open]));
+        Perturbation::new(&self.error, values, vectors, found.next, problem.most_rank())
     }
-    projected
+
+    fn bounds<B: Backend>(problem: &Problem<B>, perturbation: &Perturbation, found: &Found) -> Bounds {
+        let (promise, values) = (problem.plan.promise, perturbation.values());
+        let errors = perturbation.errors()
+            + found.errors.slice(s![..values.len()])
+            + eigensolver_error(found.values[0]);
+        let (rest, rest_error) = perturbation.rest(&errors);
+        let has_rest = values.len() < problem.most_rank();
+        let discarded = if has_rest { (rest_error <= promise * rest).then_some(rest) } else { Some(0.0) };
+        let keep_promise = Zip::from(&errors).and(&values).all(|&error, value| error <= promise * value)
+            && (discarded.is_some() || !problem.survey.goal.centre);
+        Bounds { errors, discarded, keep_promise }
+    }
+
+    /// The discarded variance, if the columns that the vectors leave uncovered are small enough to resolve it.
+    pub(super) fn discarded_by_vector<B: Backend>(&self, problem: &Problem<B>, found: &Found) -> Option<f64> {
+        Self::bounds(problem, &self.perturbation(problem, found), found).discarded
+    }
+
+    /// The solution, if each vector's own bound keeps the promise. If a measurement would, it is made ready.
+    pub(super) fn judge_by_vector<B: Backend>(
+        &mut self,
+        problem: &Problem<B>,
+        found: &Found,
+    ) -> Result<Option<Solution>> {
+        let perturbation = self.perturbation(problem, found);
+        let (bounds, values) = (Self::bounds(problem, &perturbation, found), perturbation.values());
+        if bounds.keep_promise {
+            return Ok(Some(self.solution(problem, values, copy(found.vectors.view())?, bounds)));
+        }
+        let above = |share: f64| {
+            Vec::from_iter(
+                (0..values.len()).filter(|&i| bounds.errors[i] > share * problem.plan.promise * values[i]),
+            )
+        };
+        let suffices = |places: &Vec<usize>| {
+            let (expected, _) = perturbation.clone().measured(places.iter().map(|&i| (i, values[i])));
+            !places.is_empty() && Self::bounds(problem, &expected, found).keep_promise
+        };
+        if let Some(places) = MEASURED_FROM.into_iter().map(above).find(suffices) {
+            ensure_room(found.vectors.len())?;
+            self.measurement = Some(Measurement { found: found.clone(), places });
+        }
+        Ok(None)
+    }
+
+    /// The number of vectors of the measurement that is ready.
+    pub(super) fn measurable(&self) -> Option<usize> {
+        self.measurement.as_ref().map(|measurement| measurement.places.len())
+    }
+
+    /// The eigenpairs with the measured ones in their places if they keep the promise, and else the earlier verdict.
+    pub fn measure<B: Backend>(&mut self, problem: &Problem<B>, verdict: Verdict) -> Result<Outcome> {
+        let Problem { cx, plan, .. } = *problem;
+        let Measurement { mut found, places } = self.measurement.take().expect("the verdict offered one");
+        let span = select_columns(found.vectors.view(), &places)?;
+        let Eigen { values, vectors } =
+            problem.rayleigh_ritz(&problem.reading, problem.backend.upload(cx, span.view())?, false)?;
+        // The discarded variance follows from the trace of the matrix, and so from the Ritz vectors' values in it.
+        let turn = cross_product(cx, vectors.view(), span.view())?;
+        let in_matrix = turn.mapv_into(|cosine| cosine * cosine).dot(&found.values.select(Axis(0), &places));
+        let rounding = svd_error(plan.rows, plan.dimension) * self.error.squares.sum().sqrt();
+        for (i, &place) in places.iter().enumerate() {
+            found.vectors.column_mut(place).assign(&vectors.column(i));
+            found.values[place] = in_matrix[i];
+            found.errors[place] += squared_error(values[i], rounding);
+        }
+        let (perturbation, mut order) =
+            self.perturbation(problem, &found).measured(places.into_iter().zip(values));
+        order.extend(order.len()..found.values.len());
+        found.errors = found.errors.select(Axis(0), &order);
+        let bounds = Self::bounds(problem, &perturbation, &found);
+        if !bounds.keep_promise {
+            return Ok(Err(verdict));
+        }
+        let vectors =
+            if order.is_sorted() { found.vectors } else { select_columns(found.vectors.view(), &order)? };
+        Ok(Ok(self.solution(problem, perturbation.values(), vectors, bounds)))
+    }
+
+    /// Vectors beyond the open values are known to be null.
+    fn solution<B: Backend>(
+        &self,
+        problem: &Problem<B>,
+        open: Array1<f64>,
+        vectors: Array2<f64>,
+        bounds: Bounds,
+    ) -> Solution {
+        let padded = |open: Array1<f64>| {
+            Array1::from_shape_fn(vectors.ncols(), |i| open.get(i).copied().unwrap_or(0.0))
+        };
+        Solution {
+            values: padded(open),
+            errors: padded(bounds.errors),
+            vectors,
+            discarded: bounds.discarded,
+            precision: problem.plan.precision,
+            solver: Solver::Covariance,
+        }
+    }
 }

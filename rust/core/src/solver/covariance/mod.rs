@@ -9,6 +9,7 @@ mod uncentred;
 
 use ndarray::{Array1, Array2, CowArray, Ix2, s};
 
+use self::measure::Measurement;
 use self::uncentred::Uncentred;
 use super::Solver;
 use super::bounds::{GramError, KRYLOV_FLOOR};
@@ -29,8 +30,7 @@ pub struct Covariance<'a> {
     error: GramError,
     /// The pairs that a step has left in doubt, for the next one.
     doubtful: Option<(Eigen, Doubt)>,
-    /// The leading pairs, if the bound has failed and a measurement may not.
-    to_measure: Option<Found>,
+    measurement: Option<Measurement>,
 }
 
 impl<'a> Covariance<'a> {
@@ -55,7 +55,12 @@ impl<'a> Covariance<'a> {
             }
             Scatter::Full(scatter) if survey.arithmetic == Some(arithmetic) => {
                 let moments = &survey.moments;
-                (scatter.view().into(), mean_of(moments), moments.squares_about_origin(), moments.noise)
+                (
+                    scatter.view().into(),
+                    mean_of(moments),
+                    moments.squares_about_origin(),
+                    moments.noise.clone(),
+                )
             }
             _ => {
                 let moments = problem.pass().moments(cx, &reading(), Order::Full)?;
@@ -72,7 +77,7 @@ impl<'a> Covariance<'a> {
             None => (matrix, None),
         };
         let error = GramError::new(matrix.view(), squares, arithmetic, noise, plan.rows, &problem.facts);
-        Ok(Self { matrix, terms, arithmetic, error, doubtful: None, to_measure: None })
+        Ok(Self { matrix, terms, arithmetic, error, doubtful: None, measurement: None })
     }
 
     /// The wanted eigenpairs, if the bound vouches for all of them.
@@ -81,28 +86,34 @@ impl<'a> Covariance<'a> {
         if self.arithmetic == Arithmetic::Int16 && plan.corrects_int16 {
             return Ok(Err(Verdict::NeedsCorrection));
         }
-        let can_measure = plan.measures
-            && self.error.precision == Precision::Single
-            && plan.measured_width() < problem.most_rank();
-        // Finding a measurement's vectors now spares a second solve.
-        let is_guarded = can_measure && self.is_loud(plan);
-        let keep = if is_guarded { Keep::Count(plan.measured_width()) } else { problem.keep };
-        let found = self.leading(problem, keep, plan.gram_tol)?;
-        let count = if is_guarded { plan.rank } else { found.values.len() };
-        let mut values = found.values.slice(s![..count]).to_owned();
-        let open = values.len().min(problem.most_rank());
-        let unknown = values.slice(s![..open]);
-        let rounding = self.error.rounding(unknown);
+        let found = self.leading(problem, problem.keep, plan.gram_tol)?;
+        let open = found.values.len().min(problem.most_rank());
+        let unknown = found.values.slice(s![..open]);
         let quantization = self.error.quantization(unknown);
-        let sound = unknown.iter().take_while(|&value| rounding <= plan.promise * value).count();
         let too_noisy =
             quantization.iter().zip(unknown).any(|(&noise, &value)| noise > plan.promise * value.max(0.0));
-        let is_in_doubt = sound < open && rounding > 0.0;
-        if can_measure && (is_in_doubt || too_noisy) && self.may_pass_measurement(plan, unknown) {
-            self.to_measure = Some(found.clone());
+        let sound_under =
+            |rounding: f64| unknown.iter().take_while(|&value| rounding <= plan.promise * value).count();
+        let mut rounding = self.error.rounding(unknown);
+        let by_vector = plan.measures && self.error.precision == Precision::Single && open > 0;
+        if by_vector
+            && (too_noisy || sound_under(rounding) < open)
+            && let Some(solution) = self.judge_by_vector(problem, &found)?
+        {
+            return Ok(Ok(solution));
         }
-        let vectors = found.vectors.slice_move(s![.., ..count]);
-        let mut errors = found.errors.slice_move(s![..count]);
+        if too_noisy {
+            // What is in doubt now is what a float32 matrix would leave in doubt.
+            self.error.assume_float_sums();
+            rounding = self.error.rounding(unknown);
+        }
+        let sound = sound_under(rounding);
+        let is_in_doubt = sound < open && rounding > 0.0;
+        let mut discarded = self.error.discarded(unknown, plan.promise);
+        if by_vector && discarded.is_none() && !(is_in_doubt || too_noisy) {
+            discarded = self.discarded_by_vector(problem, &found);
+        }
+        let Found { mut values, vectors, mut errors, .. } = found;
         if is_in_doubt {
             let last = values[open - 1];
             let least_square = self
@@ -119,20 +130,19 @@ impl<'a> Covariance<'a> {
                 next_is_lost: values[sound] <= rounding,
                 float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
                 may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
-                may_pass_measurement: self.to_measure.is_some(),
+                measurable: self.measurable(),
                 has_all_vectors: values.len() == plan.dimension,
             };
             self.doubtful = Some((Eigen { values, vectors }, doubt));
             return Ok(Err(Verdict::InDoubt(doubt)));
         }
         if too_noisy {
-            return Ok(Err(Verdict::TooNoisy { may_pass_measurement: self.to_measure.is_some() }));
+            return Ok(Err(Verdict::TooNoisy { measurable: self.measurable() }));
         }
         for i in 0..open {
             errors[i] += rounding + quantization[i] + self.error.truncation(values[i]);
         }
         values.slice_mut(s![open..]).fill(0.0);
-        let discarded = self.error.discarded(values.view(), plan.promise);
         let precision = self.error.precision.max(plan.precision);
         Ok(Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Covariance }))
     }
@@ -158,6 +168,7 @@ impl<'a> Covariance<'a> {
         }
         let Eigen { values, vectors } = backend.eigh(cx, self.matrix.view(), keep)?;
         Ok(Found {
+            next: values.get(vectors.ncols()).copied().unwrap_or(0.0),
             values: values.slice_move(s![..vectors.ncols()]),
             errors: Array1::zeros(vectors.ncols()),
             vectors,

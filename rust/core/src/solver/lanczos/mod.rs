@@ -70,6 +70,8 @@ pub struct Found {
     pub vectors: Array2<f64>,
     /// Bounds on their residuals, and so on the errors of the eigenvalues.
     pub errors: Array1<f64>,
+    /// A bound on the next eigenvalue.
+    pub next: f64,
 }
 
 impl<B: Backend> Lanczos<'_, B> {
@@ -80,12 +82,14 @@ impl<B: Backend> Lanczos<'_, B> {
         let mut values = Vec::new();
         let mut errors = Vec::new();
         let mut rounding_scale = None;
+        let mut next = 0.0;
         while values.len() < self.dimension && whole.keep.among(&values).is_none() {
             let mut basis = Basis::start(self, locked, values.len(), block, random)?;
             let (ritz, sure) = match self.run(&mut basis, whole.after(&values), rounding_scale, &mut spent)? {
                 Ok(found) => found,
                 Err(verdict) => return Ok(Err(verdict)),
             };
+            next = bound_on_next(&ritz.values, sure.errors.len(), block);
             if sure.repeated {
                 block = block.max((2 * block).min(MAX_BLOCK));
             }
@@ -102,7 +106,7 @@ impl<B: Backend> Lanczos<'_, B> {
             });
         }
         let vectors = self.backend.collect(locked, self.dimension, Order::ColumnMajor)?;
-        Ok(Ok(Found { values: values.into(), vectors, errors: errors.into() }))
+        Ok(Ok(Found { values: values.into(), vectors, errors: errors.into(), next }))
     }
 
     /// Clears a block of the locked vectors, if the columns are graded. Each projection gains a factor of eps.
@@ -230,4 +234,13 @@ impl<B: Backend> Lanczos<'_, B> {
         // What is spent only counts in case the estimates keep falling short.
         (spent / 2.0).max(steps_left * (self.step_cost + upkeep) + checks) > other
     }
+}
+
+/// A bound on the eigenvalue after `count` converged ones, from all Ritz values. One in the upper half of the gap would
+/// have grown almost as fast as the last, and so have shown, unless a whole block of values lies as close.
+fn bound_on_next(values: &Array1<f64>, count: usize, block: usize) -> f64 {
+    let last = values[count - 1];
+    let below = values.get(count).map_or(0.0, |next| last - next);
+    let above = count.checked_sub(block).map_or(f64::INFINITY, |first| values[first] - last);
+    last - below.min(above) / 2.0
 }

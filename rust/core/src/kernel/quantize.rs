@@ -1,19 +1,14 @@
-//! Products of float32 tiles that are quantized to int16, two values to a cell. x86 multiplies those twice as
-//! fast as floats.
+//! Quantizing float32 tiles to int16, two values to a cell, for [integer products](super::integer).
 //!
 //! Column j of a tile becomes `qᵢⱼ = round(aᵢⱼ / stepⱼ + dither)`, and `(AᵀA)ⱼₖ ≈ stepⱼ stepₖ Σᵢ qᵢⱼ qᵢₖ`. Each
 //! step is as fine as lets no sum overflow, and the integer sums are exact. So the result is the true product
 //! of slightly perturbed data, and the variance of the perturbation is known.
 
-use ndarray::{ArrayView2, ArrayViewMut2};
-
-use super::gemm::Update;
-use super::prefetch::Prefetch;
-use super::tile::{Panel, Tile};
+use super::tile::Tile;
 use crate::base::InstructionSet;
 
 /// The norm of a column in steps. With rounding it stays below 2^15.5, so products of columns fit 32 bits.
-const NORM_IN_STEPS: f32 = 46_300.0;
+pub const NORM_IN_STEPS: f32 = 46_300.0;
 /// The largest value in steps.
 const PEAK_IN_STEPS: f32 = 32_700.0;
 /// Random offsets within half a step, which are added before rounding. Without them, a row that is repeated
@@ -40,16 +35,18 @@ pub const NOISE_IN_STEPS: f64 = 0.5;
 /// The tallest tile.
 pub const MAX_ROWS: usize = 256;
 /// Adding this leaves the nearest integer in the low bits of a float.
-const ROUNDER: f32 = 12_582_912.0;
+pub(super) const ROUNDER: f32 = 12_582_912.0;
 /// Columns that are quantized together: one cache line.
-const STRIP: usize = 16;
+pub const STRIP: usize = 16;
 
-/// Rows of the notes that [`quantize`] keeps for each column.
+/// Rows of the notes that are kept for each column of a packed tile.
 pub mod note {
     /// The sum of the true values, over all tiles.
     pub const SUM: usize = 0;
     /// The sum of the quantized values, over all tiles.
     pub const QUANTIZED_SUM: usize = 1;
+    /// For data on a grid, in its place: the sum of the squared distances from the grid, in steps.
+    pub const OFF_GRID: usize = 1;
     /// The number of those sums.
     pub const SUMS: usize = 2;
     /// The sum of squares in the last tile.
@@ -59,55 +56,6 @@ pub mod note {
     /// Its step.
     pub const STEP: usize = 4;
     pub const COUNT: usize = 5;
-}
-
-/// An instruction set that multiplies int16 faster than floats.
-#[derive(Clone, Copy)]
-pub enum Int16 {
-    #[cfg(target_arch = "x86_64")]
-    Vnni(pulp::x86::V4),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(pulp::x86::V3),
-}
-
-/// Quantized rows of a tile, or some of their columns, and the step of each column.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub struct Quantized<'a, M> {
-    pub cells: M,
-    pub steps: &'a [f32],
-}
-
-impl Int16 {
-    pub fn on(set: InstructionSet) -> Option<Self> {
-        match set.0 {
-            #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4(simd) if is_x86_feature_detected!("avx512vnni") => Some(Self::Vnni(simd)),
-            #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3(simd) => Some(Self::Avx2(simd)),
-            _ => None,
-        }
-    }
-
-    /// Updates `c` with `a b`. The steps of `b` must be padded to a whole cache line.
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-    pub fn gemm(
-        self,
-        c: ArrayViewMut2<f32>,
-        update: Update,
-        a: Quantized<ArrayView2<f32>>,
-        b: Quantized<Panel<f32>>,
-        ahead: &mut Prefetch,
-    ) {
-        match self {
-            // SAFETY: each variant exists only on a CPU with its instructions.
-            #[cfg(target_arch = "x86_64")]
-            Self::Vnni(simd) => unsafe { x86::vnni(simd, c, update, a, b, ahead) },
-            // SAFETY: as above.
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(simd) => unsafe { x86::avx2(simd, c, update, a, b, ahead) },
-        }
-    }
 }
 
 /// Quantizes a tile in place, so that row i holds rows 2i and 2i + 1, and updates the notes.
@@ -189,84 +137,4 @@ pub fn quantize(
 #[inline(always)]
 fn larger(a: f32, b: f32) -> f32 {
     if b > a { b } else { a }
-}
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
-
-    use bytemuck::{cast, pod_read_unaligned};
-    use pulp::Simd;
-    use pulp::x86::{V3, V4};
-
-    use super::*;
-    use crate::kernel::gemm::{Arithmetic, multiply};
-
-    /// The steps of the rows and of the columns of C.
-    #[derive(Clone, Copy)]
-    struct Steps<'a>(&'a [f32], &'a [f32]);
-
-    macro_rules! instruction_set {
-        ($name:ident, $simd:ty, $features:literal, $unfused:literal, $mul_add:expr, $to_float:ident) => {
-            impl Arithmetic<$simd, f32> for Steps<'_> {
-                const UNFUSED: bool = $unfused;
-
-                #[inline(always)]
-                fn mul_add(
-                    self,
-                    _: $simd,
-                    a: <$simd as Simd>::f32s,
-                    b: <$simd as Simd>::f32s,
-                    sum: <$simd as Simd>::f32s,
-                ) -> <$simd as Simd>::f32s {
-                    // SAFETY: this is only inlined into the function below, which has the instructions.
-                    cast(unsafe { $mul_add(cast(sum), cast(a), cast(b)) })
-                }
-
-                #[inline(always)]
-                fn value(
-                    self,
-                    simd: $simd,
-                    sum: <$simd as Simd>::f32s,
-                    [i, j]: [usize; 2],
-                ) -> <$simd as Simd>::f32s {
-                    let columns =
-                        pod_read_unaligned(bytemuck::cast_slice(&self.1[j..][..<$simd>::F32_LANES]));
-                    // SAFETY: as above.
-                    let sum = cast(unsafe { $to_float(cast(sum)) });
-                    simd.mul_f32s(simd.mul_f32s(sum, simd.splat_f32s(self.0[i])), columns)
-                }
-            }
-
-            #[target_feature(enable = $features)]
-            pub fn $name(
-                simd: $simd,
-                c: ArrayViewMut2<f32>,
-                update: Update,
-                a: Quantized<ArrayView2<f32>>,
-                b: Quantized<Panel<f32>>,
-                ahead: &mut Prefetch,
-            ) {
-                multiply(simd, Steps(a.steps, b.steps), c, update, a.cells, b.cells.into(), ahead)
-            }
-        };
-    }
-
-    /// # Safety
-    /// The CPU must have AVX2.
-    #[inline(always)]
-    unsafe fn multiply_and_add(sum: __m256i, a: __m256i, b: __m256i) -> __m256i {
-        // SAFETY: the caller's promise.
-        unsafe { _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)) }
-    }
-
-    instruction_set!(
-        vnni,
-        V4,
-        "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni",
-        false,
-        _mm512_dpwssd_epi32,
-        _mm512_cvtepi32_ps
-    );
-    instruction_set!(avx2, V3, "avx2,fma", true, multiply_and_add, _mm256_cvtepi32_ps);
 }
