@@ -12,6 +12,7 @@ import numpy as np
 from . import _columns, _native, _output, _score_names, _sklearn
 from ._data import Data
 from ._estimator import Estimator, own_vars
+from ._input import is_plain
 from ._model import Model, learned, settle, truncated
 from ._open import open_data
 from ._progress import Bar
@@ -23,6 +24,9 @@ from ._weights import read_weights
 if TYPE_CHECKING:
     from ._report import Report
     from ._summary import Summary
+
+# Up to this many rows, the fixed costs of `transform` show in its time.
+_FEW_ROWS = 64
 
 
 class Affine(NamedTuple):
@@ -86,6 +90,13 @@ class Decomposition(Estimator, Routing, ABC):
 
     def transform(self, X: Matrix) -> Any:
         """The scores of the rows of `X`, of shape (n, k)."""
+        if is_plain(X) and len(X) <= _FEW_ROWS and self._is_plain_model(stored := self._attributes()):
+            try:
+                scores = _native.project(self._model(stored), False, quiet_call(self.n_jobs), X, 0)
+            except (KeyError, TypeError, ValueError):
+                pass  # The general way reads what this one could not, or words the error.
+            else:
+                return self._as_output(scores, X)
         fitted = self._fitted()
         return self._as_output(self._map_rows(_native.project, self._open_like(fitted, X), fitted, False), X)
 
@@ -217,8 +228,9 @@ class Decomposition(Estimator, Routing, ABC):
     def _fit(self, data: Data, weights: Weights) -> dict[str, Any]:
         fitted = self._run(partial(self._solve, data.weighted(weights)), data)
         fitted |= _columns.record(data)
-        self._store({name: value for name, value in fitted.items() if name != "_scores"})
-        return fitted
+        scores = fitted.pop("_scores", None)
+        self._store(fitted)
+        return fitted if scores is None else fitted | {"_scores": scores}
 
     def _store(self, fitted: dict[str, Any]) -> None:
         """Replaces the fitted attributes, which include those from `_columns.record`."""
@@ -227,8 +239,9 @@ class Decomposition(Estimator, Routing, ABC):
             fitted = fitted | {"_column_labels": None}
         else:
             own_vars(self).pop("feature_names_in_", None)
-        for name in {"_column_dimension", "_column_levels"} - fitted.keys():
-            own_vars(self).pop(name, None)
+        for name in ("_column_dimension", "_column_levels"):
+            if name not in fitted:
+                own_vars(self).pop(name, None)
         # One update, so that another thread never sees parts of two models.
         own_vars(self).update(fitted)
 
@@ -260,6 +273,14 @@ class Decomposition(Estimator, Routing, ABC):
         if "components_" not in attributes:
             raise _sklearn.not_fitted(self, "Call 'fit' first, or assign components_.")
         return settle(attributes)
+
+    def _is_plain_model(self, stored: dict[str, Any]) -> bool:
+        """Whether a plain array can skip the opening and checking, which take as long as a row's product."""
+        return (
+            self.device in ("auto", "cpu")
+            and "feature_names_in_" not in stored
+            and stored.get("missing_values", np.nan) is np.nan
+        )
 
     def _open_like(self, fitted: dict[str, Any], X: Matrix) -> Data:
         data = self._open_to_apply(X)

@@ -31,10 +31,15 @@ class Policy(NamedTuple):
     marker: float | None
 
 
+_DEFAULT = Policy("raise", None)
+
+
 def policy(missing: Any, missing_values: Any) -> Policy:
+    # The default comes first, as these checks show in the time of a tiny fit.
+    if missing is _DEFAULT.missing and missing_values is np.nan:
+        return _DEFAULT
     if not isinstance(missing, str) or missing not in MODES:
         raise ValueError(f"missing must be 'raise', 'fit' or 'mean', not {missing!r}")
-    # The default comes first, as these checks show in the time of a tiny fit.
     is_nan = missing_values is np.nan or missing_values is None
     if is_nan or is_instance(missing_values, "pandas.api.typing", "NAType"):
         return Policy(missing, None)
@@ -90,22 +95,22 @@ def advising(advice: str) -> Iterator[None]:
 
 def with_labels(fit: Callable[[], Fit], names: Labels | None) -> Fit:
     """The result of a fit with gaps, with labels for the columns that its error or its warning lists."""
-
-    def labelled(message: str) -> str:
-        def add(listing: re.Match[str]) -> str:
-            labels = (repr(names[int(column)]) for column in listing[1].split(", ")) if names else ()
-            return f"{listing[0]} ({', '.join(labels)})" if names else listing[0]
-
-        return re.sub(r" in columns? (\d+(?:, \d+)*)", add, message, count=1)
-
     try:
         fitted = fit()
     except ValueError as error:
-        error.args = (labelled(str(error)),)
+        error.args = (_labelled(str(error), names),)
         raise
     if fitted is not None and (caution := fitted.pop("caution", None)):
-        warn(labelled(caution))
+        warn(_labelled(caution, names))
     return fitted
+
+
+def _labelled(message: str, names: Labels | None) -> str:
+    def add(listing: re.Match[str]) -> str:
+        labels = (repr(names[int(column)]) for column in listing[1].split(", ")) if names else ()
+        return f"{listing[0]} ({', '.join(labels)})" if names else listing[0]
+
+    return re.sub(r" in columns? (\d+(?:, \d+)*)", add, message, count=1)
 
 
 def _counted_columns(model: Model) -> Weights:

@@ -17,12 +17,12 @@ def read_weights(
     X: Matrix, data: Data, sample_weight: Matrix, feature_weight: Matrix, scale: Matrix
 ) -> Weights:
     """It also checks that labelled weights, and labelled divisors in `scale`, are in the order of `X`."""
+    if sample_weight is None and feature_weight is None and isinstance(scale, bool):
+        return UNWEIGHTED
     # Only the opened `data` knows the columns of a file or a stream, and leaves out a stored index.
     columns = X if is_instance(X, "pandas", "DataFrame") else data
     if not isinstance(scale, bool):
         require_aligned(columns, scale, ("X", "scale"), axis=1)
-    if sample_weight is None and feature_weight is None:
-        return UNWEIGHTED
     samples = _vector(X, "sample_weight", sample_weight, 0)
     if samples is not None and isinstance(data, Stream):
         # What is negative only by rounding depends on the largest weight of all batches.

@@ -9,6 +9,8 @@ from .._data import Data
 from .._types import Array, Matrix
 from .arrays import as_array, numbers, require_matrix
 
+_INT32, _INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ("i4", "i8", "f4", "f8"))
+
 
 def read_scipy(X: Matrix) -> Data:
     return Data(sparse_matrix(X), X.shape)
@@ -36,12 +38,12 @@ def sparse_matrix(X: Matrix) -> tuple[Any, ...]:
     require_matrix(X.shape)
     if X.format not in ("csr", "csc"):
         X = _compressed(X)
-    if X.dtype == bool:
+    if X.data.dtype.kind == "b":
         # True twice is True, whereas the native module adds repeated entries.
         X = _with_checked_indices(X.copy())
         X.sum_duplicates()
-    index = np.int32 if X.indptr.dtype == X.indices.dtype == np.int32 else np.int64
-    indices = np.require(X.indptr, index, ["C", "A"]), np.require(X.indices, index, ["C", "A"])
+    index = _INT32 if X.indptr.dtype == X.indices.dtype == _INT32 else _INT64
+    indices = _packed(X.indptr, index), _packed(X.indices, index)
     return X.shape, X.format == "csr", indices, _floats(X.data)
 
 
@@ -78,5 +80,11 @@ def _with_checked_indices(X: Matrix) -> Matrix:
 
 
 def _floats(values: Array) -> Array:
-    values = numbers(values)
-    return np.require(values, np.float32 if values.dtype.char in "ef" else np.float64, ["C", "A"])
+    if values.dtype.char not in "df":
+        values = numbers(values)
+    return _packed(values, _FLOAT32 if values.dtype.char in "ef" else _FLOAT64)
+
+
+def _packed(values: Array, dtype: np.dtype[Any]) -> Array:
+    """`values`, contiguous, aligned and of this type. `np.require` takes longer than transforming a row."""
+    return values if values.dtype == dtype and values.flags.carray else np.require(values, dtype, ["C", "A"])

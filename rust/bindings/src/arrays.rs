@@ -1,6 +1,6 @@
 //! NumPy arrays in and out.
 
-use numpy::ndarray::{Array, Array1, ArrayViewMut2, Dimension};
+use numpy::ndarray::{Array, Array1, Array2, ArrayViewMut2, Dimension};
 use numpy::{
     AllowTypeChange, IntoPyArray, PyArray2, PyArrayDescr, PyArrayDescrMethods, PyArrayLikeDyn,
     PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use seraplot::{Dense, Element, Output, Precision};
 
-use crate::call::exception;
+use crate::call::{Call, exception};
 
 pub fn element(dtype: &Bound<PyArrayDescr>) -> PyResult<Element> {
     use Element::*;
@@ -94,6 +94,22 @@ pub fn export<D: Dimension>(
     let narrow = seraplot::zeros::<f32>(1, values.len()).map_err(exception)?;
     let mut narrow = narrow.into_shape_with_order(values.raw_dim()).expect("the sizes match");
     narrow.zip_mut_with(&values, |narrow, &value| *narrow = value as f32);
+    Ok(narrow.into_pyarray(py).into_any())
+}
+
+/// [`export`] for a matrix that may be as large as X, which the call's threads convert.
+pub fn export_matrix<'py>(
+    py: Python<'py>,
+    call: &Call,
+    values: Array2<f64>,
+    precision: Precision,
+) -> PyResult<Bound<'py, PyAny>> {
+    /// Fewer cells do not repay releasing the GIL.
+    const LARGE: usize = 1 << 16;
+    if precision == Precision::Double || values.len() < LARGE {
+        return export(py, values, precision);
+    }
+    let narrow = call.run(py, move |cx| seraplot::converted::<f64, f32>(cx, values.view()))?;
     Ok(narrow.into_pyarray(py).into_any())
 }
 

@@ -9,7 +9,7 @@ use seraplot::{
     Context, Operator, Options, Pca, PcaParams, Precision, Rank, Report, TruncatedSvd, Weighting,
 };
 
-use crate::arrays::{export, export_finite, largest};
+use crate::arrays::{export, export_finite, export_matrix, largest};
 use crate::call::Call;
 use crate::input::{Held, Job};
 use crate::model::exact_mean_attribute;
@@ -34,6 +34,7 @@ pub fn run<J: Job<Output: Send> + Send>(
 /// The fitted attributes that both estimators have.
 fn attributes<'py>(
     py: Python<'py>,
+    call: &Call,
     precision: Precision,
     components: Array2<f64>,
     [singular_values, variance, ratio]: [Array1<f64>; 3],
@@ -49,7 +50,7 @@ fn attributes<'py>(
     evidence.set_item(intern!(py, "passes"), report.passes)?;
     evidence.set_item(intern!(py, "error"), report.error)?;
     fitted.set_item(intern!(py, "_report"), evidence)?;
-    fitted.set_item(intern!(py, "components_"), export(py, components, precision)?)?;
+    fitted.set_item(intern!(py, "components_"), export_matrix(py, call, components, precision)?)?;
     fitted.set_item(
         intern!(py, "singular_values_"),
         export_finite(py, SINGULAR, singular_values, precision)?,
@@ -72,11 +73,16 @@ fn require_variances(pca: &Pca, precision: Precision) -> PyResult<()> {
     Ok(())
 }
 
-pub fn pca_attributes(py: Python, pca: Pca, precision: Precision) -> PyResult<Bound<PyDict>> {
+pub fn pca_attributes<'py>(
+    py: Python<'py>,
+    call: &Call,
+    pca: Pca,
+    precision: Precision,
+) -> PyResult<Bound<'py, PyDict>> {
     require_variances(&pca, precision)?;
     let exact_mean = exact_mean_attribute(py, pca.exact_mean(precision))?;
     let vectors = [pca.singular_values, pca.explained_variance, pca.explained_variance_ratio];
-    let fitted = attributes(py, precision, pca.components, vectors, pca.report)?;
+    let fitted = attributes(py, call, precision, pca.components, vectors, pca.report)?;
     let scale = pca.scale.unwrap_or_else(|| Array1::ones(pca.mean.len()));
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
     fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
@@ -137,10 +143,10 @@ pub fn fit_pca<'py>(
         params.rank = rank(n_components)?;
     }
     let ((pca, scores), precision) = run(py, &x, &call, FitPca { params, weighting, whiten })?;
-    let fitted = pca_attributes(py, pca, precision)?;
+    let fitted = pca_attributes(py, &call, pca, precision)?;
     fitted.set_item(intern!(py, "_rank_curve"), evidence)?;
     if let Some(scores) = scores {
-        fitted.set_item(intern!(py, "_scores"), export(py, scores, precision)?)?;
+        fitted.set_item(intern!(py, "_scores"), export_matrix(py, &call, scores, precision)?)?;
     }
     Ok(fitted)
 }
@@ -176,7 +182,7 @@ pub fn fit_truncated_svd<'py>(
     let job = FitTruncatedSvd { rank: rank(n_components)?, options: settings.options()?, weighting };
     let (svd, precision) = run(py, &x, &call, job)?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];
-    let fitted = attributes(py, precision, svd.components, vectors, svd.report)?;
+    let fitted = attributes(py, &call, precision, svd.components, vectors, svd.report)?;
     if let Some(scale) = svd.scale {
         fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
     }

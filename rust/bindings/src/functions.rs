@@ -5,7 +5,7 @@ use numpy::ndarray::{Array1, Array2};
 use pyo3::prelude::*;
 use seraplot::{Context, Operator, Options, Rank, Svd};
 
-use crate::arrays::{export, export_finite, vector};
+use crate::arrays::{export_finite, export_matrix, vector};
 use crate::call::Call;
 use crate::fit::{SINGULAR, run};
 use crate::input::{Held, Job};
@@ -45,7 +45,11 @@ pub fn svd<'py>(
         column_epsilons: weights.column_epsilons(),
     };
     let (Svd { u, s, vt }, precision) = run(py, &x, &call, job)?;
-    Ok([export(py, u, precision)?, export_finite(py, SINGULAR, s, precision)?, export(py, vt, precision)?])
+    Ok([
+        export_matrix(py, &call, u, precision)?,
+        export_finite(py, SINGULAR, s, precision)?,
+        export_matrix(py, &call, vt, precision)?,
+    ])
 }
 
 struct Ridge {

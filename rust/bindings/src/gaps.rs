@@ -89,7 +89,7 @@ pub fn fit_incomplete<'py>(
     else {
         return Ok(None);
     };
-    let fitted = pca_attributes(py, pca, precision)?;
+    let fitted = pca_attributes(py, &call, pca, precision)?;
     fitted.set_item("solver_", "em")?;
     fitted.set_item("_rank_curve", py.None())?;
     fitted.set_item("caution", caution)?;

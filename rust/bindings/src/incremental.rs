@@ -130,7 +130,8 @@ impl Accumulator {
         let (pca, single, rows) = call.run(py, |cx| {
             self.with(|state| Ok((state.solve(cx, &params, divisors)?, state.all_single, state.shape()[0])))
         })?;
-        let fitted = pca_attributes(py, pca, if single { Precision::Single } else { Precision::Double })?;
+        let fitted =
+            pca_attributes(py, &call, pca, if single { Precision::Single } else { Precision::Double })?;
         fitted.set_item("n_samples_seen_", rows).map(|()| fitted)
     }
 

@@ -11,6 +11,8 @@ use crate::linalg::pack;
 
 /// Cache lines across a tile: whole register blocks, and long enough runs of memory.
 const LINES: usize = 24;
+/// Rows of the result that such a tile suits.
+const FEW_SUMS: usize = 64;
 /// Bytes of a tile. It, the next one and Q share the second-level cache.
 const TILE_BYTES: usize = 128 << 10;
 
@@ -18,8 +20,10 @@ const TILE_BYTES: usize = 128 << 10;
 pub fn combinations<T: Real>(cx: &Context, a: &Loader<T>, q: ArrayView2<f64>) -> Result<Array2<f64>> {
     let [n, p] = a.shape;
     let k = q.ncols();
-    let width = LINES * LINE / size_of::<T>();
-    let height = n.div_ceil(n.div_ceil(TILE_BYTES / (LINES * LINE)).max(1));
+    // Many sums would not stay in cache beside a wide tile, and they repay a deeper one.
+    let lines = if k <= FEW_SUMS { LINES } else { LINES / 4 };
+    let width = lines * LINE / size_of::<T>();
+    let height = n.div_ceil(n.div_ceil(TILE_BYTES / (lines * LINE)).max(1));
     let weights = pack::<T>(cx, q.t())?;
     let mut out = cx.zeros(k, p)?;
     cx.begin_pass(p);

@@ -3,19 +3,19 @@
 //! A sample suggests a step h with `X ≈ h K` for whole numbers K. The pass multiplies K as integers, and checks every
 //! cell. The result stands if each column's distance from the grid is no more than the rounding of float sums.
 
-use ndarray::{Array1, Array2, Axis, Zip};
+use ndarray::{Array1, Array2, ArrayViewMut1, Axis, Zip, s};
 
 use super::gram::{AsWhole, Products, gram};
 use super::load::{Loader, Source};
-use crate::base::{Context, Precision, Result};
+use crate::base::{Context, Precision, Result, no_scratch};
 use crate::data::Dense;
 use crate::kernel::integer::{IntegerKernel, Packing};
 use crate::kernel::quantize::{MAX_ROWS, NORM_IN_STEPS, note};
 use crate::kernel::simd::Real;
 use crate::pass::{Centring, Noise, Reading};
 
-/// A column may lie this many eps times its norm off the grid, which moves an entry by twice that in `eps dᵢ dⱼ`.
-const OFF_GRID: f64 = 1.5;
+/// A sample may lie this many eps times its norm off the grid. Pixels over 255 lie under one.
+const SAMPLE_MARGIN: f64 = 1.25;
 /// Fewer columns than this take longer to pack than to multiply as floats, unless they are stored as bytes.
 const FEWEST_COLUMNS: usize = 64;
 /// The rows and columns of each sampled block, the most blocks, and the operations of a pass that repay one.
@@ -83,9 +83,9 @@ impl Grid {
             };
             let Some(Products { mut matrix, mut sums, .. }) = products else { continue };
             if reading.transposed && reading.centre().is_some() {
-                centre_whole_numbers(&mut matrix);
+                centre_whole_numbers(cx, &mut matrix)?;
             }
-            let share = (OFF_GRID * reading.precision.epsilon()).powi(2);
+            let share = tolerance(reading.precision).powi(2);
             if !Zip::from(sums.row(note::OFF_GRID))
                 .and(matrix.diag())
                 .all(|&off, square| off <= share * square)
@@ -130,16 +130,27 @@ impl Grid {
         let biased = products.sums.row(note::SUM).to_owned();
         let sums = &biased - &biases * rows as f64;
         if kernel.right_bias != 0.0 || biases.iter().any(|&bias| bias != 0.0) {
-            for (i, mut row) in products.matrix.rows_mut().into_iter().enumerate() {
-                Zip::indexed(&mut row).and(&biases).and(&sums).for_each(|j, cell, bias, sum| {
-                    // The lower triangle was mirrored.
-                    *cell += kernel.right_bias * biased[i.max(j)] - biased[i] * bias - biases[i] * sum;
-                });
-            }
+            let taken = &biased * kernel.right_bias;
+            for_rows(cx, &mut products.matrix, |i, mut row| {
+                // The lower triangle was mirrored.
+                row.slice_mut(s![..i]).mapv_inplace(|cell| cell + taken[i]);
+                row.slice_mut(s![i..]).zip_mut_with(&taken.slice(s![i..]), |cell, taken| *cell += taken);
+                let [own_sum, own_bias] = [biased[i], biases[i]];
+                Zip::from(row)
+                    .and(&biases)
+                    .and(&sums)
+                    .for_each(|cell, bias, sum| *cell -= own_sum * bias + own_bias * sum);
+            })?;
         }
         products.sums.row_mut(note::SUM).assign(&sums);
         Ok(Some(products))
     }
+}
+
+/// How far a column may lie off the grid, as a share of its norm. An entry moves by twice that in `dᵢ dⱼ`, which the
+/// bounds allow for: 4 eps for integer sums in float32, and 12 eps or more in float64.
+fn tolerance(precision: Precision) -> f64 {
+    precision.epsilon() * if precision == Precision::Single { 1.5 } else { 5.5 }
 }
 
 /// Blocks from along the diagonal of X.
@@ -178,23 +189,42 @@ fn step_of(blocks: &[Array2<f64>], precision: Precision) -> Option<f64> {
     let off_grid: f64 = values().map(|x| (x / step).round().mul_add(-step, x).powi(2)).sum();
     let scatter: f64 =
         blocks.iter().map(|block| block.var_axis(Axis(0), 0.0).sum() * block.nrows() as f64).sum();
-    let is_near = off_grid <= (OFF_GRID * precision.epsilon()).powi(2) * scatter;
+    let is_near = off_grid <= (SAMPLE_MARGIN * precision.epsilon()).powi(2) * scatter;
     (is_near && Precision::Single.holds_square(step * step)).then_some(step)
 }
 
 /// Turns `X Xᵀ` into the Gram matrix of the centred rows: `Gᵢⱼ - tᵢ - tⱼ`, where `tᵢ` is the mean of row i less half
 /// the mean of all cells. The whole parts of t go first, and exactly, so no digits cancel.
-fn centre_whole_numbers(matrix: &mut Array2<f64>) {
+fn centre_whole_numbers(cx: &Context, matrix: &mut Array2<f64>) -> Result<()> {
     let n = matrix.nrows() as i128;
-    let sums = matrix.map_axis(Axis(1), |row| row.fold(0, |sum, &cell| sum + cell as i64 as i128));
+    let sums =
+        Array1::from(for_rows(cx, matrix, |_, row| row.fold(0, |sum, &cell| sum + i128::from(cell as i64)))?);
     let total = sums.sum();
     let numerators = sums.mapv(|sum| 2 * n * sum - total);
     let denominator = 2 * n * n;
     let wholes = numerators.mapv(|numerator| (numerator / denominator) as f64);
     let parts = numerators.mapv(|numerator| (numerator % denominator) as f64 / denominator as f64);
-    Zip::from(matrix.rows_mut()).and(&wholes).and(&parts).for_each(|row, own_whole, own_part| {
+    let centred = for_rows(cx, matrix, |i, row| {
+        let [own_whole, own_part] = [wholes[i], parts[i]];
         Zip::from(row).and(&wholes).and(&parts).for_each(|cell, whole, part| {
             *cell = (*cell - (own_whole + whole)) - (own_part + part);
         });
     });
+    centred.map(drop)
+}
+
+/// The result of `work` on each row and its number, shared among the threads.
+fn for_rows<O: Send>(
+    cx: &Context,
+    matrix: &mut Array2<f64>,
+    work: impl Fn(usize, ArrayViewMut1<f64>) -> O + Sync,
+) -> Result<Vec<O>> {
+    let parts = cx.for_parts(
+        32.0 * matrix.len() as f64,
+        matrix.view_mut(),
+        (Axis(0), 1),
+        no_scratch,
+        |(), rows, mut part| Ok(Vec::from_iter(rows.zip(part.rows_mut()).map(|(i, row)| work(i, row)))),
+    )?;
+    Ok(parts.into_iter().flatten().collect())
 }

@@ -90,8 +90,8 @@ impl<'a, T: Real> Loader<'a, T> {
         Ok(Self {
             lines,
             shift: match (screens, narrows) {
-                (false, true) => Shifting::BeforeNarrowing(Shift::new(reading, shape[1])?),
-                (false, false) => Shifting::Own(Shift::new(reading, shape[1])?),
+                (false, true) => Shifting::BeforeNarrowing(Shift::new(cx.simd, reading, shape[1])?),
+                (false, false) => Shifting::Own(Shift::new(cx.simd, reading, shape[1])?),
                 (true, true) => Shifting::ScreenedBeforeNarrowing(Screen::new(reading, shape[1])?),
                 (true, false) => Shifting::Screened(Screen::new(reading, shape[1])?),
             },
@@ -163,7 +163,7 @@ impl<'a, T: Real> Loader<'a, T> {
                 load_lines(self.simd, self, shift, lines.clone(), span.clone(), lead, tile)
             }
             Shifting::BeforeNarrowing(shift) => {
-                narrow_lines(self.simd, self, shift, lines.clone(), span.clone(), tile)
+                narrow_lines(self.simd, self, shift, lines.clone(), span.clone(), lead, tile)
             }
             Shifting::Screened(screen) => screen_lines(self.simd, screen, part(), tile),
             Shifting::ScreenedBeforeNarrowing(screen) => screen_lines(self.simd, screen, part(), tile),
@@ -204,13 +204,39 @@ impl<'a, T: Real> Loader<'a, T> {
         tile: &mut Tile<T>,
         spare: &mut Tile<T>,
     ) -> Result<()> {
-        if self.row_major {
+        self.load_across(rows, columns, !self.row_major, tile, spare)
+    }
+
+    /// Loads the transpose of a block, so that its columns are contiguous.
+    pub fn load_columns(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        tile: &mut Tile<T>,
+        spare: &mut Tile<T>,
+    ) -> Result<()> {
+        self.load_across(rows, columns, self.row_major, tile, spare)
+    }
+
+    /// Loads a block as the source has it, or if `transposes` the other way.
+    fn load_across(
+        &self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        transposes: bool,
+        tile: &mut Tile<T>,
+        spare: &mut Tile<T>,
+    ) -> Result<()> {
+        if !transposes {
             return self.load(rows, columns, tile).map(|_| ());
         }
-        tile.reshape(rows.len(), columns.len())?;
-        for group in chunks(columns.clone(), TRANSPOSED_LINES) {
-            self.load_ahead_of(rows.clone(), group.clone(), [0, TRANSPOSED_LINES], spare)?;
-            transpose_into(spare, tile, group.start - columns.start);
+        let (lines, span) = self.locate(rows, columns);
+        let (down, right) = self.locate(0..TRANSPOSED_LINES, 0..0);
+        tile.reshape(span.len(), lines.len())?;
+        for group in chunks(lines.clone(), TRANSPOSED_LINES) {
+            let (rows, columns) = self.locate(group.clone(), span.clone());
+            self.load_ahead_of(rows, columns, [down.end, right.end], spare)?;
+            transpose_into(self.simd, spare, tile, group.start - lines.start);
         }
         Ok(())
     }
@@ -335,7 +361,7 @@ kernel! {
 }
 
 kernel! {
-    fn narrow_lines<T: Real>(_simd: S, loader: &Loader<'_, T>, shift: &Shift<f64>, lines: Range<usize>, span: Range<usize>, tile: &mut Tile<T>) {
+    fn narrow_lines<T: Real>(_simd: S, loader: &Loader<'_, T>, shift: &Shift<f64>, lines: Range<usize>, span: Range<usize>, lead: isize, tile: &mut Tile<T>) {
         let (Source::Dense(x), Shift([origin, gain, bias])) = (loader.lines, shift) else {
             unreachable!("only dense data is narrowed")
         };
@@ -343,6 +369,9 @@ kernel! {
         for part in chunks(span.clone(), RUN) {
             for (i, line) in lines.clone().enumerate() {
                 let out = &mut tile.row_mut(i)[part.start - span.start..][..part.len()];
+                if lead != 0 {
+                    fetch_cells(x.address(line, part.start).wrapping_offset(lead), x.strides()[1], part.len());
+                }
                 let values = match x.row_slice::<f64>(line) {
                     Some(row) => &row[part.clone()],
                     None => {

@@ -1,6 +1,6 @@
 //! A reading's centre and scale, in the form that the tile loader applies.
 
-use crate::base::{Result, buffer};
+use crate::base::{InstructionSet, Result, buffer};
 use crate::kernel::simd::Real;
 use crate::kernel::tile::LINE;
 use crate::pass::Reading;
@@ -20,9 +20,12 @@ impl<T: Real> Term<T> {
         Self { cells: vec![T::of(value); columns.min(RUN) + LINE], varies: false }
     }
 
+    #[inline(always)]
     fn of(values: impl ExactSizeIterator<Item = f64>) -> Result<Self> {
         let mut cells = buffer(values.len() + LINE)?;
-        cells.iter_mut().zip(values).for_each(|(cell, value)| *cell = T::of(value));
+        for (cell, value) in cells.iter_mut().zip(values) {
+            *cell = T::of(value);
+        }
         Ok(Self { cells, varies: true })
     }
 
@@ -46,7 +49,15 @@ pub struct Shift<T>(pub [Term<T>; 3]);
 
 impl<T: Real> Shift<T> {
     /// For a reading that has been checked against this many columns.
-    pub fn new(reading: &Reading, columns: usize) -> Result<Self> {
+    pub fn new(set: InstructionSet, reading: &Reading, columns: usize) -> Result<Self> {
+        set.run(
+            #[inline(always)]
+            || Self::of(reading, columns),
+        )
+    }
+
+    #[inline(always)]
+    fn of(reading: &Reading, columns: usize) -> Result<Self> {
         let scale = reading.scale.as_ref().map(|scale| scale.as_standard_layout());
         let scale = scale.as_ref().and_then(|scale| scale.as_slice());
         let constant = |value| Ok(Term::constant(value, columns));
@@ -57,7 +68,10 @@ impl<T: Real> Shift<T> {
         let biases = points.iter().zip(offsets).enumerate().map(|(j, (&point, offset))| {
             (T::of(point).widen() - point) * scale.map_or(1.0, |scale| scale[j]) - offset
         });
-        let is_biased = biases.clone().fold(false, |found, bias| found | (bias != 0.0));
+        let mut is_biased = false;
+        for (&point, &offset) in points.iter().zip(offsets) {
+            is_biased |= (T::of(point).widen() != point) | (offset != 0.0);
+        }
         Ok(Self([
             Term::of(points.iter().copied())?,
             gain,

@@ -4,10 +4,10 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use ndarray::{Array1, Array2, ArrayView2, ShapeBuilder};
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, ShapeBuilder};
 
 use super::Chunks;
-use crate::base::{Element, Result, zeros};
+use crate::base::{Element, InstructionSet, Result, zeros};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::Real;
 
@@ -179,7 +179,10 @@ impl<'a> Dense<'a> {
     /// A float64 copy of a row.
     pub fn row_to_array(&self, row: usize) -> Array1<f64> {
         let mut values = vec![0.0; self.shape[1]];
-        self.read_row(row, 0, &mut values);
+        InstructionSet::widest().run(
+            #[inline(always)]
+            || self.read_row(row, 0, &mut values),
+        );
         values.into()
     }
 
@@ -216,6 +219,21 @@ impl<'a> Dense<'a> {
         (row < self.shape[0] && self.has_rows_of::<T>())
             // SAFETY: the row is within the shape, contiguous, aligned and of this type.
             .then(|| unsafe { std::slice::from_raw_parts(self.address(row, 0).cast(), self.shape[1]) })
+    }
+
+    /// Converts these columns of each row into a row-major matrix.
+    pub(crate) fn gather(&self, columns: &[usize], mut out: ArrayViewMut2<f64>) {
+        fn typed<T: Real>(row: &[T], columns: &[usize], out: &mut [f64]) {
+            out.iter_mut().zip(columns).for_each(|(out, &j)| *out = row[j].widen());
+        }
+        let cells = out.as_slice_mut().expect("it is row-major");
+        for (i, out) in cells.chunks_exact_mut(columns.len().max(1)).enumerate() {
+            match (self.row_slice::<f32>(i), self.row_slice::<f64>(i)) {
+                (Some(row), _) => typed(row, columns, out),
+                (_, Some(row)) => typed(row, columns, out),
+                _ => out.chunks_mut(1).zip(columns).for_each(|(out, &j)| self.read_row(i, j, out)),
+            }
+        }
     }
 
     /// Converts `out.len()` values of a row, from column `first` on.

@@ -38,6 +38,8 @@ kernel! {
                 let mut row = if update == Update::AddLower { column } else { 0 };
                 // Five columns are left as three and two.
                 let width = match n - column {
+                    // One row needs this many sums to hide the latency of each.
+                    8.. if m == 1 => 8,
                     5 | 6 => 3,
                     left => left.min(if roomy { 4 } else { 3 }),
                 };
@@ -45,6 +47,7 @@ kernel! {
                     let (corner, c) = ([row, column], &mut c);
                     // Shapes that cannot fit are ruled out by a constant. Merely compiling them makes the others spill.
                     row += match (m - row, width) {
+                        (_, 8) => block::<S, T, 1, 8>(simd, c, corner, a, b, ahead),
                         (_, 1) => block::<S, T, 4, 1>(simd, c, corner, a, b, ahead),
                         (_, 2) => block::<S, T, 4, 2>(simd, c, corner, a, b, ahead),
                         (1, 4) if roomy => block::<S, T, 1, 4>(simd, c, corner, a, b, ahead),
@@ -86,15 +89,17 @@ fn block<S: Simd, T: Real, const ROWS: usize, const COLUMNS: usize>(
         right[j] = start(b, column + j);
     });
     macro_rules! step {
-        ($at:expr, $count:expr) => {{
+        ($row:ident => $load:expr) => {{
             let mut factors = [zero; COLUMNS];
             unrolled!(for j in 0..COLUMNS {
-                // SAFETY: the row is contiguous, and has `count` values from `at` on.
-                factors[j] = unsafe { load(simd, right[j].add($at), $count) };
+                let $row = right[j];
+                // SAFETY: the row is contiguous, and each use of this macro loads only values that it has.
+                factors[j] = unsafe { $load };
             });
             unrolled!(for i in 0..ROWS {
+                let $row = left[i];
                 // SAFETY: as above.
-                let x = unsafe { load(simd, left[i].add($at), $count) };
+                let x = unsafe { $load };
                 unrolled!(for j in 0..COLUMNS {
                     sums[i][j] = T::fma(simd, x, factors[j], sums[i][j]);
                 });
@@ -102,6 +107,13 @@ fn block<S: Simd, T: Real, const ROWS: usize, const COLUMNS: usize>(
         }};
     }
     let mut at = 0;
+    // One row is bound by reading B, which is a third quicker from aligned addresses. A short first step turns the
+    // lanes, and that changes no bit: wide vectors are added up half to half.
+    let skew = right[0].addr() / size_of::<T>() % lanes;
+    if ROWS == 1 && lanes * size_of::<T>() >= 32 && skew > 0 && depth >= lanes {
+        step!(row => T::load_lanes(simd, row.wrapping_sub(skew), skew..lanes));
+        at = lanes - skew;
+    }
     while depth - at >= lanes {
         // A step reads a line of each row, and so may have to fetch more than one.
         let burst = ((depth - at) / lanes).min(BURST / 2);
@@ -109,12 +121,12 @@ fn block<S: Simd, T: Real, const ROWS: usize, const COLUMNS: usize>(
         for _ in 0..burst {
             fetch(wanted);
             fetch(wanted.wrapping_add(stride));
-            step!(at, lanes);
+            step!(row => load(simd, row.add(at), lanes));
             (wanted, at) = (wanted.wrapping_add(2 * stride), at + lanes);
         }
     }
     if at < depth {
-        step!(at, depth - at);
+        step!(row => load(simd, row.add(at), depth - at));
     }
     unrolled!(for i in 0..ROWS {
         if row + i < a.nrows() {
@@ -128,10 +140,32 @@ fn block<S: Simd, T: Real, const ROWS: usize, const COLUMNS: usize>(
 
 #[cfg(test)]
 mod tests {
-    use ndarray::Array2;
+    use ndarray::{Array2, s};
 
     use super::*;
     use crate::base::InstructionSet;
+
+    #[test]
+    fn the_address_of_the_weights_changes_no_bit() {
+        let cells = Array2::from_shape_fn((11, 320), |(i, j)| ((i * 320 + j) as f32).sin());
+        for (_, set) in InstructionSet::available() {
+            let product = |shift: usize| {
+                let (mut moved, mut c) = (Array2::zeros((11, 336)), Array2::zeros((1, 11)));
+                let mut b = moved.slice_mut(s![.., shift..shift + 320]);
+                b.assign(&cells);
+                dots(
+                    set,
+                    c.view_mut(),
+                    Update::Add,
+                    cells.slice(s![..1, ..]),
+                    b.view(),
+                    &mut Prefetch::none(),
+                );
+                c
+            };
+            assert!((1..16).all(|shift| product(shift) == product(0)), "{set:?}");
+        }
+    }
 
     #[test]
     fn every_edge_on_every_instruction_set() {

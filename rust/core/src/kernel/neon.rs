@@ -3,6 +3,7 @@
 //! pulp's `f64x2` is a pair of scalars to the compiler, which keeps its halves in two registers and spills.
 
 use std::arch::aarch64::*;
+use std::ops::Range;
 
 use bytemuck::cast;
 use pulp::Simd;
@@ -42,9 +43,9 @@ impl Real for f64 {
         unsafe { vaddvq_f64(a) }
     }
     #[inline(always)]
-    unsafe fn load_first<S: Simd>(_: S, from: *const f64, count: usize) -> float64x2_t {
+    unsafe fn load_lanes<S: Simd>(_: S, from: *const f64, lanes: Range<usize>) -> float64x2_t {
         // SAFETY: the caller's promise.
-        cast([0, 1].map(|lane| if lane < count { unsafe { *from.add(lane) } } else { 0.0 }))
+        cast([0, 1].map(|lane| if lanes.contains(&lane) { unsafe { *from.wrapping_add(lane) } } else { 0.0 }))
     }
     #[inline(always)]
     unsafe fn store_first<S: Simd>(_: S, to: *mut f64, count: usize, value: float64x2_t) {

@@ -1,5 +1,7 @@
 //! The vector operations of both float types under one set of names.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use ndarray::NdFloat;
 use pulp::{MemMask, Simd};
@@ -89,9 +91,9 @@ pub trait Real: NdFloat + Pod + sealed::Sealed {
     fn fma<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>, c: Self::Vector<S>) -> Self::Vector<S>;
     #[doc(hidden)]
     fn total<S: Simd>(simd: S, a: Self::Vector<S>) -> Self;
-    /// Loads `count` lanes, which must be readable, and zeroes the others.
+    /// Loads these lanes, which must be readable, and zeroes the others.
     #[doc(hidden)]
-    unsafe fn load_first<S: Simd>(simd: S, from: *const Self, count: usize) -> Self::Vector<S>;
+    unsafe fn load_lanes<S: Simd>(simd: S, from: *const Self, lanes: Range<usize>) -> Self::Vector<S>;
     /// Stores `count` lanes, which must be writable.
     #[doc(hidden)]
     unsafe fn store_first<S: Simd>(simd: S, to: *mut Self, count: usize, value: Self::Vector<S>);
@@ -148,10 +150,10 @@ macro_rules! real {
                 simd.$sum(a)
             }
             #[inline(always)]
-            unsafe fn load_first<S: Simd>(simd: S, from: *const Self, count: usize) -> S::$vector {
+            unsafe fn load_lanes<S: Simd>(simd: S, from: *const Self, lanes: Range<usize>) -> S::$vector {
                 // A bare mask makes pulp use the masked instruction, where it would call out of line.
                 // SAFETY: the caller's promise.
-                unsafe { simd.$load(MemMask::new(simd.$mask(0, count as _).mask()), from) }
+                unsafe { simd.$load(MemMask::new(simd.$mask(lanes.start as _, lanes.end as _).mask()), from) }
             }
             #[inline(always)]
             unsafe fn store_first<S: Simd>(simd: S, to: *mut Self, count: usize, value: S::$vector) {
@@ -207,7 +209,7 @@ pub unsafe fn load<S: Simd, T: Real>(simd: S, from: *const T, count: usize) -> T
         if count >= lanes::<S, T>() {
             from.cast::<T::Vector<S>>().read_unaligned()
         } else {
-            T::load_first(simd, from, count)
+            T::load_lanes(simd, from, 0..count)
         }
     }
 }

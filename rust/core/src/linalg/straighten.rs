@@ -8,7 +8,7 @@ use ndarray::{Array1, Array2, Order, s};
 use super::cholesky::{cholesky, invert_triangle};
 use super::lapack::admit;
 use super::orthonormal::identity;
-use super::{Backend, Random, copy, orthonormalize};
+use super::{Backend, Cpu, Random, copy, orthonormalize, select_columns};
 use crate::base::{Context, Result};
 
 /// What is known of a block beforehand.
@@ -46,7 +46,7 @@ impl NearlyOrthonormal {
             r.slice_mut(s![columns.clone(), ..]).assign(&products.t());
             r.slice_mut(s![.., columns.clone()]).assign(&products);
         }
-        let empty = Vec::from_iter((0..width).filter(|&j| j >= self.unchecked.end || r[[j, j]] == 0.0));
+        let mut empty = Vec::from_iter((0..width).filter(|&j| j >= self.unchecked.end || r[[j, j]] == 0.0));
         empty.iter().for_each(|&j| r[[j, j]] = 1.0);
 
         let Departure { largest, row_sum } = Departure::of(&r);
@@ -63,21 +63,41 @@ impl NearlyOrthonormal {
                 false => backend.set_columns(cx, &mut block, columns, &straight)?,
             }
         } else {
-            let (q, _, r) = orthonormalize(cx, backend, &[], block, len, random)?;
-            return Ok((collect(q)?, r));
+            let rank = self.unchecked.end;
+            let (q, _, factor) =
+                orthonormalize(cx, backend, &[], backend.columns(cx, &block, 0..rank)?, len, random)?;
+            backend.set_columns(cx, &mut block, 0..rank, &q)?;
+            r.fill(0.0);
+            r.slice_mut(s![..rank, ..rank]).assign(&factor);
+            empty.retain(|&j| j >= rank);
         }
-        if empty.is_empty() {
-            return Ok((collect(block)?, r));
-        }
-        let fresh = backend.upload(cx, random.block(len, empty.len())?.view())?;
-        let fresh = collect(orthonormalize(cx, backend, from_ref(&block), fresh, len, random)?.0)?;
         let mut q = collect(block)?;
-        for (&j, column) in empty.iter().zip(fresh.columns()) {
-            q.column_mut(j).assign(&column);
-            r[[j, j]] = 0.0;
+        if !empty.is_empty() {
+            complete(cx, &mut q, &empty, random)?;
+            empty.iter().for_each(|&j| r[[j, j]] = 0.0);
         }
         Ok((q, r))
     }
+}
+
+/// Fills the `empty` columns of Q, which are zeros, with orthonormal vectors that are orthogonal to the others.
+fn complete(cx: &Context, q: &mut Array2<f64>, empty: &[usize], random: &mut Random) -> Result<()> {
+    /// A product with fewer vectors takes as long as with this many, and a factorization as this many products.
+    const THIN: usize = 8;
+    let (len, width) = q.dim();
+    if len * empty.len().max(THIN) < THIN * width * width {
+        let fresh = orthonormalize(cx, &Cpu, from_ref(q), random.block(len, empty.len())?, len, random)?.0;
+        empty.iter().zip(fresh.columns()).for_each(|(&j, column)| q.column_mut(j).assign(&column));
+        return Ok(());
+    }
+    // Long vectors are spared: the first `width` coordinates alone have room for all that are missing.
+    let others = Vec::from_iter((0..width).filter(|j| empty.binary_search(j).is_err()));
+    let top = select_columns(q.slice(s![..width, ..]), &others)?;
+    let span =
+        if others.is_empty() { vec![] } else { vec![orthonormalize(cx, &Cpu, &[], top, width, random)?.0] };
+    let fresh = orthonormalize(cx, &Cpu, &span, random.block(width, empty.len())?, width, random)?.0;
+    empty.iter().zip(fresh.columns()).for_each(|(&j, column)| q.slice_mut(s![..width, j]).assign(&column));
+    Ok(())
 }
 
 /// Two norms of `E = G - I`. Both are NaN if an entry is.
@@ -122,7 +142,6 @@ fn factor_and_invert(cx: &Context, gram: &mut Array2<f64>, departure: f64) -> Re
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::linalg::Cpu;
 
     #[test]
     fn leaks_of_any_size_into_any_columns_are_taken_out() {

@@ -3,7 +3,7 @@
 use ndarray::{Array1, Zip};
 
 use super::{Pca, TruncatedSvd};
-use crate::base::{Error, Precision, Result, ensure_room, require};
+use crate::base::{Error, InstructionSet, Precision, Result, ensure_room, require};
 use crate::data::Dense;
 use crate::pass::Centre;
 
@@ -75,7 +75,7 @@ impl<'a> Model<'a> {
 
     /// The divisors, unless they do nothing.
     pub(super) fn divisors(&self) -> Result<Option<&Array1<f64>>> {
-        if self.scale.iter().all(|scale| scale.fold(true, |all, &divisor| all & (divisor == 1.0))) {
+        if self.scale.iter().all(|scale| holds_for_all(scale, |divisor| divisor == 1.0)) {
             return Ok(None);
         }
         let scale = self.vector("scale_", &self.scale, self.components.dim()[1])?;
@@ -119,7 +119,7 @@ impl<'a> Model<'a> {
             return Ok(None);
         }
         let mean = self.vector("mean_", &self.mean, self.components.dim()[1])?;
-        require!(mean.fold(true, |all, value| all & value.is_finite()), "mean_ must be finite");
+        require!(holds_for_all(mean, |value| value.abs() < f64::INFINITY), "mean_ must be finite");
         let mut centre = Centre::from(mean.clone());
         if let Some(ExactMean { rounded, remainder }) = &self.exact_mean
             && rounded.len() == mean.len()
@@ -170,6 +170,21 @@ impl<'a> Model<'a> {
         // Callers derive a few vectors from this one, unchecked.
         ensure_room(6 * needed).map(|()| values)
     }
+}
+
+/// A test of every value, with no early exit so that it vectorises. It shows in the time of one row.
+fn holds_for_all(values: &Array1<f64>, test: impl Fn(f64) -> bool) -> bool {
+    let Some(values) = values.as_slice() else { return values.iter().copied().all(test) };
+    InstructionSet::widest().run(
+        #[inline(always)]
+        || {
+            let mut failures = 0u64;
+            for &value in values {
+                failures += u64::from(!test(value));
+            }
+            failures == 0
+        },
+    )
 }
 
 /// Whether `stored` is `root²` after an overflow or an underflow of this float type.

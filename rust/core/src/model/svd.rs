@@ -51,22 +51,23 @@ pub fn svd(
         false => Array1::from_elem(spectrum.singular.len(), spectrum.singular[0]),
     };
     let limits = roundings * (SLACK * op.facts().element.precision().epsilon().max(1e-15));
-    // R is upper triangular.
+    // R is upper triangular, and its columns for null directions are zeros.
+    let rank = spectrum.rank();
     let is_off = |&i: &usize| {
         (r[[i, i]] - spectrum.singular[i]).abs() > limits[i]
             || Zip::from(r.slice(s![i, i + 1..]))
                 .and(limits.slice(s![i + 1..]))
                 .any(|cell, &limit| cell.abs() > limit)
     };
-    if let Some(first) = (0..r.nrows()).find(is_off) {
+    if let Some(first) = (0..rank).find(is_off) {
         // The Gram matrix loses most in the small values. Turning both sides within the span of those that
         // are off makes the product exact.
-        let turn = linalg::svd(cx, copy(r.slice(s![first.., first..]))?, is_graded)?;
-        let left = matmul(cx, u.slice(s![.., first..]), turn.u.view())?;
-        let right = matmul(cx, turn.vt.view(), spectrum.axes.slice(s![first.., ..]))?;
-        u.slice_mut(s![.., first..]).assign(&left);
-        spectrum.axes.slice_mut(s![first.., ..]).assign(&right);
-        spectrum.singular.slice_mut(s![first..]).assign(&turn.s);
+        let turn = linalg::svd(cx, copy(r.slice(s![first..rank, first..rank]))?, is_graded)?;
+        let left = matmul(cx, u.slice(s![.., first..rank]), turn.u.view())?;
+        let right = matmul(cx, turn.vt.view(), spectrum.axes.slice(s![first..rank, ..]))?;
+        u.slice_mut(s![.., first..rank]).assign(&left);
+        spectrum.axes.slice_mut(s![first..rank, ..]).assign(&right);
+        spectrum.singular.slice_mut(s![first..rank]).assign(&turn.s);
         spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey, is_graded)?;
     }
     Ok(Svd {

@@ -180,22 +180,27 @@ pub fn missed_energy(values: &Array1<f64>, errors: &Array1<f64>) -> f64 {
 /// Derived: how many leading eigenvectors u have images `A u / s` that are orthonormal as they are, if those are
 /// formed in this precision. An earlier image overlaps the j-th by `uᵢᵀE uⱼ / (sᵢ sⱼ)`, and so leaks up to `‖E‖ / λⱼ`
 /// into its scores. The bound on a small eigenvalue alone may be far below `‖E‖`.
+/// See [`Solution::coupling`](super::problem::Solution).
 pub fn orthonormal_images(
     values: &Array1<f64>,
     errors: &Array1<f64>,
+    coupling: Option<f64>,
     precision: Precision,
     model: Precision,
 ) -> usize {
-    /// It is reached at about `1e-4 λ₁`, where the true overlap is a hundred times less.
-    const LEVEL: f64 = 1e-10;
-    let level = LEVEL.max(8.0 * model.epsilon());
-    let mut norm =
-        EIGENSOLVER_ROUNDINGS * precision.epsilon() * values.first().map_or(0.0, |first| first.abs());
+    let largest = values.first().map_or(0.0, |first| first.abs());
+    let mut norm = coupling.unwrap_or(EIGENSOLVER_ROUNDINGS * precision.epsilon() * largest);
     let is_sound = |&(value, &error): &(&f64, &f64)| {
-        norm = norm.max(error);
-        norm < level * value
+        let own = norm.max(error);
+        norm = coupling.unwrap_or(own);
+        own < tolerable_overlap(model) * value
     };
     values.iter().zip(errors).take_while(is_sound).count()
+}
+
+/// The bound on the overlap of two axes that is left as it is. In float64 the true one is a hundred times less.
+pub fn tolerable_overlap(model: Precision) -> f64 {
+    f64::max(1e-8, 8.0 * model.epsilon())
 }
 
 /// The least eigenvalue that a float64 Gram matrix can hold, as a share of the largest.
@@ -264,9 +269,11 @@ impl GramError {
         }
     }
 
-    /// Makes it the error of a matrix whose products are floats.
-    pub fn assume_float_sums(&mut self) {
-        self.has_integer_sums = false;
+    /// What multiplying floats, in place of integers, would add to the rounding of an eigenvalue.
+    pub fn rounding_of_float_sums(&self) -> f64 {
+        let [floats, own] = [false, self.has_integer_sums]
+            .map(|is_integer| entry_rounding(self.rows, is_integer, self.precision));
+        (floats - own) * self.widest
     }
 
     pub fn rows(&self) -> f64 {
@@ -317,6 +324,11 @@ impl GramError {
     /// How far the entries' rounding can move the eigenvalue of a vector v, given `‖v ∘ d‖²`.
     pub fn rounding_along(&self, weighted_square: f64) -> f64 {
         self.relative_rounding(self.squares.len() as f64) * weighted_square
+    }
+
+    /// The coupling of eigenvectors that have been decoupled: the entries' rounding, and their own.
+    pub fn decoupled(&self, largest: f64) -> f64 {
+        self.rounding_along(self.widest) + f64::EPSILON * largest
     }
 
     /// The norm of all the rounding, given the largest eigenvalue.

@@ -19,7 +19,7 @@ pub enum Finished {
 pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Finished> {
     let Problem { cx, survey, plan, .. } = problem;
     let [n, p] = problem.facts.shape;
-    let Solution { values, mut vectors, errors, discarded, precision, solver } =
+    let Solution { values, mut vectors, errors, coupling, discarded, precision, solver } =
         confirm(problem, solution.truncated(n.min(p)))?;
     let singular = values.mapv(|value| value.max(0.0).sqrt());
     let by_columns = !plan.transposed && solver != Solver::Randomized;
@@ -30,7 +30,7 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         let mut reading = problem.reading.clone();
         reading.precision = precision;
         let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
-        let sound = bounds::orthonormal_images(&values, &errors, precision, survey.precision);
+        let sound = bounds::orthonormal_images(&values, &errors, coupling, precision, survey.precision);
         let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real, sound)?;
         if spans_scores(problem, &values, &errors) {
             // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
@@ -120,6 +120,7 @@ fn confirm<B: Backend>(problem: &Problem<B>, mut solution: Solution) -> Result<S
     let open = solution.values.iter().rposition(|&value| value != 0.0).map_or(0, |last| last + 1);
     let basis = problem.backend.upload(problem.cx, solution.vectors.slice(s![.., ..open]))?;
     let Eigen { values, vectors } = problem.rayleigh_ritz(&problem.reading, basis, true)?;
+    solution.coupling = None;
     solution.values.slice_mut(s![..open]).assign(&values);
     solution.vectors.slice_mut(s![.., ..open]).assign(&vectors);
     Ok(solution)

@@ -70,7 +70,15 @@ pub fn solve<B: Backend>(problem: &Problem<B>, products: Products, budget: Budge
             let discarded = Solution::rest(energy, &values, error, plan.promise);
             // Only this pass is known to do with less than the data's own precision.
             let precision = reading.precision.max(plan.precision);
-            Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Krylov })
+            Ok(Solution {
+                values,
+                vectors,
+                errors,
+                coupling: None,
+                discarded,
+                precision,
+                solver: Solver::Krylov,
+            })
         },
     ))
 }

@@ -207,9 +207,8 @@ impl Plan {
         if self.solver != Solver::Auto {
             return self.solver;
         }
-        let covariance = self.covariance();
-        let is_cheaper = || covariance <= KRYLOV_MARGIN * self.krylov() + self.survey();
-        if covariance.is_finite() && (self.fills_space() || is_cheaper()) {
+        let is_cheaper = || self.covariance() <= KRYLOV_MARGIN * self.krylov() + self.survey();
+        if self.affords_gram() && (self.fills_space() || is_cheaper()) {
             Solver::Covariance
         } else {
             Solver::Krylov
@@ -409,9 +408,14 @@ impl Plan {
         survey + self.costs.read + gram + self.leading_pairs() + correction
     }
 
-    /// Infinite where the Gram matrix would be out of proportion to the data and the result.
+    /// Whether the Gram matrix is in proportion to the data or the result.
+    fn affords_gram(&self) -> bool {
+        self.dimension <= self.costs.gram_limit.max(4 * self.rank)
+    }
+
+    /// Infinite where it is not.
     fn covariance(&self) -> f64 {
-        if self.dimension > self.costs.gram_limit.max(4 * self.rank) {
+        if !self.affords_gram() {
             return f64::INFINITY;
         }
         self.float_covariance().min(self.int16_covariance())
@@ -430,9 +434,10 @@ impl Plan {
         }
     }
 
-    /// Whether the Gram pass costs so little beside its eigenproblem that float32 would only risk a second one.
+    /// Whether the Gram pass costs so little beside its eigenproblem that float32 would only risk a second one. Most
+    /// axes of wide data cost more to make orthonormal than float32 saves.
     pub fn affords_float64(&self) -> bool {
-        2 * self.rank >= self.dimension && 6.0 * self.gram() <= self.eigh_leading
+        2 * self.rank >= self.dimension && (self.transposed || 6.0 * self.gram() <= self.eigh_leading)
     }
 
     /// All vectors of a Gram matrix, if they are not known, and then two solves of this many trailing directions.

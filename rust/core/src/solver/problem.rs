@@ -110,6 +110,8 @@ pub struct Solution {
     pub vectors: Array2<f64>,
     /// A bound on the error of each eigenvalue.
     pub errors: Array1<f64>,
+    /// A bound on `|uᵢᵀE uⱼ|` between eigenvectors on different scales, if they were decoupled.
+    pub coupling: Option<f64>,
     /// The sum of the other eigenvalues, if it is known to the promised accuracy.
     pub discarded: Option<f64>,
     /// The precision that the data turned out to need.
@@ -126,8 +128,16 @@ impl Solution {
         solver: Solver,
     ) -> Self {
         let count = keep.among(&values).unwrap_or(values.len());
-        Self { values, vectors, errors, discarded: Some(0.0), precision: Precision::Double, solver }
-            .truncated(count)
+        Self {
+            values,
+            vectors,
+            errors,
+            coupling: None,
+            discarded: Some(0.0),
+            precision: Precision::Double,
+            solver,
+        }
+        .truncated(count)
     }
 
     pub fn truncated(mut self, count: usize) -> Self {

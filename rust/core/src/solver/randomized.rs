@@ -44,6 +44,7 @@ fn iterate<B: Backend>(problem: &Problem<B>, rank: usize) -> Result<Solution> {
         .or_else(|| (width == n.min(p)).then_some(0.0));
     let errors = Array1::from_elem(width, f64::NAN);
     Ok(Solution {
+        coupling: None,
         values,
         vectors,
         errors,

@@ -75,6 +75,8 @@ pub enum Verdict {
     NeedsCorrection,
     /// Quantization could break the promise, though rounding could not.
     TooNoisy { measurable: Option<usize> },
+    /// The eigenvalues keep it, but the axes that their vectors give would not be orthonormal.
+    Overlapping,
     /// Rounding could break it.
     InDoubt(Doubt),
 }
@@ -117,6 +119,7 @@ pub fn next(plan: &Plan, history: &[Attempt]) -> Step {
         (_, TooCoarse, _) => krylov(plan, history),
         (_, Unresolved, _) => Step::Qr,
         (_, NeedsCorrection, _) => Step::Correction,
+        (_, Overlapping, _) => Step::Graded,
         (Step::Gram(_), TooNoisy { measurable: Some(width) }, _) if plan.measurement(width) < plan.gram() => {
             Step::Measurement
         }
@@ -283,6 +286,7 @@ mod tests {
             (&tall32, &[in_single(Doubt { next_is_lost: true, ..doubt(Single, 99) })], Refinement),
             (&tall64, &[in_double(doubt(Double, 99))], Refinement),
             (&tall64, &[in_double(mixed_units)], Graded),
+            (&tall64, &[(Gram(Float(Double)), Overlapping)], Graded),
             (&tall64, &[in_double(mixed_units), (Graded, InDoubt(mixed_units))], Refinement),
             (&graded64, &[in_double(mixed_units), (Graded, InDoubt(mixed_units))], Qr),
             (&square64, &[in_double(doubt(Double, 2))], exact),

@@ -169,7 +169,14 @@ pub fn other_side<B: Backend>(
         return Ok((zeros(len, 0)?, zeros(0, 0)?));
     }
     let gains = singular.mapv(|value| if value > 0.0 { value.recip() } else { 0.0 });
-    let image = op.times(cx, reading, (copy(vectors)? * &gains).view())?;
+    // The gains go on the shorter side.
+    let image = if vectors.nrows() <= len {
+        op.times(cx, reading, (copy(vectors)? * &gains).view())?
+    } else {
+        let mut diagonal = zeros(gains.len(), gains.len())?;
+        diagonal.diag_mut().assign(&gains);
+        op.backend().combine(cx, None, &[op.times(cx, reading, vectors)?], diagonal.view())?
+    };
     // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
     let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
     let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };

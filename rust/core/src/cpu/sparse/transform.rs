@@ -6,13 +6,15 @@ use ndarray::{Array1, ArrayView1, ArrayViewMut2, Axis};
 
 use super::products::{Product, Side, values_of};
 use super::times::Weights;
-use crate::base::{Context, Error, Result, buffer, ensure_room, no_scratch};
-use crate::data::Sparse;
+use crate::base::{Context, Error, Result, buffer, ensure_room, no_scratch, zeros};
+use crate::data::{Index, Sparse, with_lines};
 use crate::kernel::simd::Real;
 use crate::pass::{Affine, Centre, Centring, transform_in_either_float};
 
 /// Scores may be this many times smaller than the mean that is subtracted from them.
 const MAX_CANCELLATION: f64 = 1e4;
+/// The most entries whose weights are read in place.
+const FEW_ENTRIES: usize = 128;
 /// The size of the scores is that of most of this many rows.
 const SAMPLED_ROWS: usize = 16;
 
@@ -90,6 +92,11 @@ impl Sparse<'_> {
         mut out: ArrayViewMut2<T>,
     ) -> Result<()> {
         let by_rows = self.lines_are_rows != transposed;
+        // Reading the weights where they lie costs less than packing those of the columns that are used.
+        if by_rows && !transposed && self.entries() <= FEW_ENTRIES {
+            let finite = self.multiply_few(cx, &a.columns, weights, out.view_mut())?;
+            return self.vouch::<T>(finite, !out.is_empty());
+        }
         let compact = if transposed { None } else { self.without_empty_columns(cx, 1)? };
         let finite = if let Some((compact, kept)) = compact {
             compact.multiply_compact(cx, &a.columns, &kept, weights, out.view_mut())?
@@ -100,44 +107,83 @@ impl Sparse<'_> {
         self.vouch::<T>(finite, !out.is_empty())
     }
 
+    /// The same for a few entries in rows, in float64.
+    fn multiply_few<T: Real>(
+        &self,
+        cx: &Context,
+        features: &Side,
+        weights: Weights,
+        mut out: ArrayViewMut2<T>,
+    ) -> Result<bool> {
+        let bias = centred_bias(cx, features, weights)?;
+        let entries = Vec::from_iter((0..out.nrows()).map(|row| with_lines!(self, lines => lines.span(row))));
+        let (columns, values): (Vec<_>, Vec<_>) = with_lines!(self, lines => {
+            let (positions, values) = lines.entries(0..self.entries());
+            positions.iter().zip(values).map(|(j, value)| (j.at(), value.widen() * features.scale(j.at()))).unzip()
+        });
+        let mut gathered = zeros(out.ncols(), columns.len())?;
+        weights.weights.gather(&columns, gathered.view_mut());
+        let mut finite = true;
+        for (span, out) in entries.into_iter().zip(out.rows_mut()) {
+            let cells = gathered.as_slice().expect("it is row-major");
+            for (i, out) in out.into_slice().expect("the output is row-major").iter_mut().enumerate() {
+                let terms = cells[i * columns.len()..][span.clone()].iter().zip(&values[span.clone()]);
+                let sum = terms.fold(0.0, |sum, (weight, value)| sum + weight * value);
+                *out = T::of(sum * weights.gain.map_or(1.0, |gain| gain[i]) + bias[i]);
+                finite &= out.is_finite();
+            }
+        }
+        Ok(finite)
+    }
+
     /// The same for a copy that has only the `kept` columns, so that the weights of the others are not packed.
-    /// Centring, which they take part in, joins the bias.
     fn multiply_compact<T: Real>(
         &self,
         cx: &Context,
         features: &Side,
         kept: &[usize],
-        Weights { weights, gain, bias }: Weights,
+        weights: Weights,
         out: ArrayViewMut2<T>,
     ) -> Result<bool> {
-        let [k, p] = weights.dim();
+        let [k, p] = weights.weights.dim();
         let mut compact = cx.zeros::<f64>(k, kept.len())?;
-        let flops = 64.0 * (k * (kept.len() + features.shift.as_ref().map_or(0, |_| p))) as f64;
-        let biases =
-            cx.for_parts(flops, compact.view_mut(), (Axis(0), 1), no_scratch, |(), rows, mut out| {
-                let mut whole = Array1::from(buffer::<f64>(features.shift.as_ref().map_or(0, |_| p))?);
-                let mut biases = Vec::new();
-                for (i, out) in rows.zip(out.rows_mut()) {
-                    for (out, &j) in out.into_iter().zip(kept) {
-                        weights.read_row(i, j, std::slice::from_mut(out));
-                        *out *= features.scale(j);
-                    }
-                    let mut term = bias.map_or(0.0, |bias| bias[i]);
-                    if let Some(mean) = &features.shift {
-                        weights.read_row(i, 0, whole.as_slice_mut().expect("it is contiguous"));
-                        features.scale.iter().for_each(|scale| whole *= scale);
-                        term -= whole.dot(mean) * gain.map_or(1.0, |gain| gain[i]);
-                    }
-                    biases.push(term);
-                }
-                Ok(biases)
-            })?;
-        let bias = Array1::from(biases.concat());
-        let weights = Weights { weights: compact.view().into(), gain, bias: Some(&bias) };
+        let flops = 64.0 * compact.len() as f64;
+        cx.for_parts(flops, compact.view_mut(), (Axis(0), 1), no_scratch, |(), rows, mut out| {
+            weights.weights.block(rows, 0..p).gather(kept, out.view_mut());
+            if let Some(scale) = &features.scale {
+                out.rows_mut()
+                    .into_iter()
+                    .for_each(|row| row.into_iter().zip(kept).for_each(|(cell, &j)| *cell *= scale[j]));
+            }
+            Ok(())
+        })?;
+        let bias = centred_bias(cx, features, weights)?;
+        let weights = Weights { weights: compact.view().into(), bias: Some(&bias), ..weights };
         let plain = Product::new(Side::default(), false);
         match features.shift.is_some() || features.scale.is_some() {
             true => plain.times_in_double(cx, self, self.lines_are_rows, weights, out),
             false => plain.times(cx, self, self.lines_are_rows, weights, out),
         }
     }
+}
+
+/// The image of a row of zeros: the bias less the product with the mean, which all columns take part in.
+fn centred_bias(
+    cx: &Context,
+    features: &Side,
+    Weights { weights, gain, bias }: Weights,
+) -> Result<Array1<f64>> {
+    let [k, p] = weights.dim();
+    let mut terms = bias.map_or_else(|| buffer(k).map(Array1::from), |bias| Ok(bias.clone()))?;
+    let Some(mean) = &features.shift else { return Ok(terms) };
+    let scratch = || buffer::<f64>(p).map(Array1::from);
+    cx.for_parts(64.0 * (k * p) as f64, terms.view_mut(), (Axis(0), 1), scratch, |whole, rows, terms| {
+        for (i, term) in rows.zip(terms) {
+            weights.read_row(i, 0, whole.as_slice_mut().expect("it is contiguous"));
+            features.scale.iter().for_each(|scale| *whole *= scale);
+            *term -= whole.dot(mean) * gain.map_or(1.0, |gain| gain[i]);
+        }
+        Ok(())
+    })?;
+    Ok(terms)
 }

@@ -12,8 +12,8 @@ use std::ops::Range;
 use ndarray::{Array2, Axis, s};
 
 use super::back_transform::strip_width;
-use super::leaf::{self, MAX_LEAF};
 use super::secular::{Secular, Vectors};
+use super::small::{MAX_LEAF, solve_leaf};
 use crate::base::{Context, Event, Result, chunks, zeros};
 use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
@@ -105,7 +105,7 @@ impl Eigenpairs {
     fn of_subtree(cx: &Context, diagonal: &mut [f64], off_diagonal: &[f64]) -> Result<Self> {
         let n = diagonal.len();
         if n <= MAX_LEAF {
-            let (values, vectors) = leaf::solve(cx.simd, diagonal, off_diagonal)?;
+            let (values, vectors) = solve_leaf(cx.simd, diagonal, off_diagonal)?;
             let ends = (0..n).map(|slot| [vectors[[0, slot]], vectors[[n - 1, slot]]]).collect();
             return Ok(Self { values, ends, basis: Basis::Explicit(vectors) });
         }

@@ -5,8 +5,8 @@
 
 mod back_transform;
 mod divide;
-mod leaf;
 mod secular;
+mod small;
 mod tridiagonal;
 
 use ndarray::{Array1, Array2, ArrayView2};
@@ -62,6 +62,9 @@ pub fn eigh(cx: &Context, matrix: ArrayView2<f64>, keep: Keep) -> Result<Eigen> 
     let n = matrix.nrows();
     if n == 0 {
         return Ok(Eigen { values: Array1::zeros(0), vectors: Array2::zeros((0, 0)) });
+    }
+    if n <= small::MAX_SMALL {
+        return small::solve(cx.simd, matrix, keep);
     }
     let mut reduced = Tridiagonal::reduce(cx, matrix)?;
     let norm = reduced
@@ -140,7 +143,7 @@ mod tests {
         for (_, simd) in InstructionSet::available() {
             let (cx, random) = (&Context::new(2, simd, None), &mut Random::new(1));
             for (n, spectrum) in
-                [1, 2, 9, 40, 131].into_iter().flat_map(|n| spectra.map(|spectrum| (n, spectrum)))
+                [1, 2, 9, 16, 17, 32, 40, 131].into_iter().flat_map(|n| spectra.map(|spectrum| (n, spectrum)))
             {
                 let (q, ..) = orthonormalize(cx, &Cpu, &[], random.block(n, n).unwrap(), n, random).unwrap();
                 let planted = Array1::from_shape_fn(n, spectrum);

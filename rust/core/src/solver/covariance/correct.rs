@@ -64,6 +64,7 @@ impl Covariance<'_> {
                     values,
                     vectors,
                     errors,
+                    coupling: None,
                     discarded,
                     precision: plan.precision,
                     solver: Solver::Covariance,

@@ -57,6 +57,7 @@ impl Covariance<'_> {
         }
         let rest_error = errors.slice(s![wanted..rank]).sum();
         let mut solution = Solution::leading(pairs, errors, problem.keep, Solver::Covariance);
+        solution.coupling = solution.values.first().map(|&largest| self.error.decoupled(largest));
         solution.discarded.take_if(|rest| rest_error > promise * *rest);
         Ok(Ok(solution))
     }

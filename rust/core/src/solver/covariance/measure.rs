@@ -134,6 +134,7 @@ impl Covariance<'_> {
             values: padded(open),
             errors: padded(bounds.errors),
             vectors,
+            coupling: None,
             discarded: bounds.discarded,
             precision: problem.plan.precision,
             solver: Solver::Covariance,

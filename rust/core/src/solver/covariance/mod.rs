@@ -12,7 +12,7 @@ use ndarray::{Array1, Array2, CowArray, Ix2, s};
 use self::measure::Measurement;
 use self::uncentred::Uncentred;
 use super::Solver;
-use super::bounds::{GramError, KRYLOV_FLOOR};
+use super::bounds::{GramError, KRYLOV_FLOOR, tolerable_overlap};
 use super::lanczos::{Budget, Found, Lanczos, Target};
 use super::plan::GRAM_BLOCK;
 use super::problem::{Outcome, Problem, Solution};
@@ -82,7 +82,7 @@ impl<'a> Covariance<'a> {
 
     /// The wanted eigenpairs, if the bound vouches for all of them.
     pub fn solve<B: Backend>(&mut self, problem: &Problem<B>) -> Result<Outcome> {
-        let plan = &problem.plan;
+        let Problem { survey, plan, .. } = problem;
         if self.arithmetic == Arithmetic::Int16 && plan.corrects_int16 {
             return Ok(Err(Verdict::NeedsCorrection));
         }
@@ -104,11 +104,17 @@ impl<'a> Covariance<'a> {
         }
         if too_noisy {
             // What is in doubt now is what a float32 matrix would leave in doubt.
-            self.error.assume_float_sums();
-            rounding = self.error.rounding(unknown);
+            rounding += self.error.rounding_of_float_sums();
         }
         let sound = sound_under(rounding);
-        let is_in_doubt = sound < open && rounding > 0.0;
+        // The graded eigensolver makes the small axes of wide data orthonormal for less than a pass over them.
+        let overlaps = |error: f64| error >= tolerable_overlap(survey.precision) * unknown[open - 1];
+        let would_overlap = plan.transposed
+            && self.error.precision == Precision::Double
+            && found.values.len() == plan.dimension
+            && (open > 0 && sound == open)
+            && (overlaps(rounding) && !overlaps(self.error.decoupled(unknown[0])));
+        let is_in_doubt = would_overlap || (sound < open && rounding > 0.0);
         let mut discarded = self.error.discarded(unknown, plan.promise);
         if by_vector && discarded.is_none() && !(is_in_doubt || too_noisy) {
             discarded = self.discarded_by_vector(problem, &found);
@@ -123,6 +129,7 @@ impl<'a> Covariance<'a> {
                 .copied()
                 .filter(|&square| square > 0.0)
                 .fold(f64::INFINITY, f64::min);
+            let sound = sound.min(open - 1);
             let doubt = Doubt {
                 precision: self.error.precision,
                 sound,
@@ -134,7 +141,7 @@ impl<'a> Covariance<'a> {
                 has_all_vectors: values.len() == plan.dimension,
             };
             self.doubtful = Some((Eigen { values, vectors }, doubt));
-            return Ok(Err(Verdict::InDoubt(doubt)));
+            return Ok(Err(if would_overlap { Verdict::Overlapping } else { Verdict::InDoubt(doubt) }));
         }
         if too_noisy {
             return Ok(Err(Verdict::TooNoisy { measurable: self.measurable() }));
@@ -144,7 +151,15 @@ impl<'a> Covariance<'a> {
         }
         values.slice_mut(s![open..]).fill(0.0);
         let precision = self.error.precision.max(plan.precision);
-        Ok(Ok(Solution { values, vectors, errors, discarded, precision, solver: Solver::Covariance }))
+        Ok(Ok(Solution {
+            values,
+            vectors,
+            errors,
+            coupling: None,
+            discarded,
+            precision,
+            solver: Solver::Covariance,
+        }))
     }
 
     /// The wanted eigenpairs: by Lanczos where few are wanted and they converge in time, else directly.
