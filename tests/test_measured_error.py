@@ -1,4 +1,4 @@
-"""A measured error must bound the true one, on data that is made to defeat the measurement."""
+"""The bound for each vector, and a measured error, must hold on data that is made to defeat them."""
 
 import numpy as np
 import pytest
@@ -37,27 +37,57 @@ def loud(seed, trap, shape=(8_192, 160), k=12):
 
 
 def check(X, k, **parameters):
-    """Holds a fit against float64, and says whether a measurement ended it."""
+    """Holds a fit against float64, and gives its last step."""
     model = sp.PCA(k, **parameters).fit(X)
-    A = X - X.mean(axis=0, dtype=np.float64)
+    A, k = X - X.mean(axis=0, dtype=np.float64), model.n_components_
     exact = np.linalg.eigvalsh(A.T @ A if len(A) > A.shape[1] else A @ A.T)[::-1] / (len(X) - 1)
     along_axes = (A @ model.components_.T).var(axis=0, ddof=1)
     assert abs(model.explained_variance_ / exact[:k] - 1).max() <= model.report_.error
     assert_allclose(model.explained_variance_, exact[:k], rtol=1e-4)
     assert_allclose(model.explained_variance_, along_axes, rtol=1e-4)
-    assert_allclose(model.noise_variance_, exact[k:].sum() / (X.shape[1] - k), rtol=1e-4)
-    return [step for step in model.report_.steps if step != "axes"][-1] == "measurement"
+    assert_allclose(model.noise_variance_, exact[k:].sum() / max(1, X.shape[1] - k), rtol=1e-4)
+    return [step for step in model.report_.steps if step != "axes"][-1]
 
 
 @pytest.mark.parametrize("trap", TRAPS)
-def test_the_measured_error_is_a_bound(trap):
-    measured = [check(loud(seed, trap), 12, svd_solver="covariance") for seed in range(5)]
-    assert any(measured) or trap in ("cluster", "low rank")
+@pytest.mark.parametrize("k", [12, 80, 0.9999, None])
+def test_huge_columns_keep_the_promise_mostly_without_float64_products(trap, k):
+    steps = {check(loud(seed, trap), k, svd_solver="covariance") for seed in range(3)}
+    if trap in ("none", "loud rows", "large means") or k == 80:
+        assert steps & {"gram int16", "gram float32", "measurement"} or trap == "low rank"
 
 
-def test_huge_columns_cost_one_thin_pass_and_keep_equal_bits():
-    X = loud(2, "none", (12_288, 256))
-    one, many = (sp.PCA(12, svd_solver="covariance", n_jobs=jobs).fit(X) for jobs in (1, 5))
+def near_dependences(seed, count):
+    """Noise, with some columns that others almost explain. Two of the small variances are almost equal."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((12_000, 256))
+    sizes = np.r_[0.04, 0.04, rng.uniform(0.03, 0.1, count - 2)]
+    X[:, :count] = X[:, count : 2 * count] + sizes * X[:, :count]
+    return X.astype(np.float32)
+
+
+@pytest.mark.parametrize("count", [2, 5, 12])
+def test_a_few_small_variances_are_measured(count):
+    assert check(near_dependences(count, count), None) == "measurement"
+
+
+def test_a_measurement_is_one_pass_and_keeps_equal_bits():
+    one, many = (sp.PCA(None, n_jobs=jobs).fit(near_dependences(0, 4)) for jobs in (1, 5))
     assert one.report_.steps[1:] == ("measurement",)
     assert one.report_.passes == 2
     assert_array_equal(one.components_, many.components_)
+
+
+@pytest.mark.parametrize("size", [100, 200, 300, 500, 1000])
+def test_a_wild_row_absorbs_none_of_the_discarded_variance(size):
+    """After a huge term, a float32 sum drops small squares more often than it rounds them up."""
+    X = np.random.default_rng(0).standard_normal((900, 240))
+    X[0] *= size
+    check(X.astype(np.float32), 1, svd_solver="covariance")
+
+
+def test_the_report_covers_entries_that_all_round_alike():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(4, 8, (2, 40)).repeat(330, axis=0) + (rng.random((660, 40)) < 0.02)
+        check((X / 255).astype(np.float32), 1)

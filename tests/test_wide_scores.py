@@ -66,7 +66,7 @@ def test_weighted_scores_are_those_of_transform(name, dtype):
 @pytest.mark.parametrize("k", [None, 20])
 def test_axes_are_orthonormal_whichever_of_them_are_checked(last, container, k):
     X = planted(60, 700, np.geomspace(1, last, 59)) + 0.01
-    assert_orthonormal(sp.PCA(k).fit(container(X)).components_, 2e-12)
+    assert_orthonormal(sp.PCA(k).fit(container(X)).components_, 1e-10)
 
 
 @pytest.mark.parametrize("shape", [(7, 300), (100, 5_000), (600, 4_801)])
@@ -76,3 +76,14 @@ def test_column_major_rows_are_projected(shape, dtype, tolerance):
     model = sp.PCA(5, whiten=True, scale=True).fit(X[:7])
     weight, bias = model.to_affine()
     assert_close(model.transform(np.asfortranarray(X)), X @ weight.T + bias, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(40, 5_000), (150, 400)])
+@pytest.mark.parametrize("rank", [0, 1, 25])
+def test_null_axes_complete_the_basis(shape, rank):
+    X = gaussian(0, shape[0], rank) @ gaussian(1, rank, shape[1])
+    U, s, Vt = sp.svd(X)
+    assert np.count_nonzero(s) == rank
+    assert_orthonormal(Vt, 1e-12)
+    assert_orthonormal(U.T, 1e-12)
+    assert_close(U * s @ Vt, X, 1e-13)

@@ -15,11 +15,11 @@ from .checks import check
 from .exact import HAS_LONG_DOUBLE
 
 
-def run(seeds, most_cells):
+def run(seeds, *cells):
     """Whether all pass."""
     steps, failures = Counter(), 0
     for seed in seeds:
-        case = draw(seed, most_cells)
+        case = draw(seed, *cells)
         try:
             steps.update(set(check(case)))
         except Exception as error:
@@ -36,6 +36,7 @@ parser.add_argument("seeds", type=int, nargs="*", help="these seeds, in place of
 parser.add_argument("--first", type=int, default=0, help="the first seed")
 parser.add_argument("--count", type=int, default=3000, help="how many seeds")
 parser.add_argument("--cells", type=float, default=float("inf"), help="the most cells of a table")
+parser.add_argument("--least-cells", type=float, default=0, help="the fewest; 1e5 reaches integer products")
 options = parser.parse_args()
 if not HAS_LONG_DOUBLE:
     sys.exit("the reference needs a long double that is wider than float64")
@@ -53,4 +54,5 @@ if "SERAPLOT_SIMD" not in os.environ:
     sys.exit(max(abs(done.returncode) for done in runs))
 # The reference's matrices are too small for BLAS threads, which would spin beside ours.
 with threadpool_limits(1, "blas"):
-    sys.exit(not run(options.seeds or range(options.first, options.first + options.count), options.cells))
+    seeds = options.seeds or range(options.first, options.first + options.count)
+    sys.exit(not run(seeds, options.cells, options.least_cells))

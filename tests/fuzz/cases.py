@@ -103,15 +103,17 @@ class Case:
         return models[0].merge(pickle.loads(pickle.dumps(models[1])))
 
 
-def draw(seed, most_cells=np.inf):
+def draw(seed, most_cells=np.inf, least_cells=0):
     # RandomState, unlike Generator, gives the same numbers in every NumPy release.
     rng = np.random.RandomState(seed)
     estimator = pick(rng, ESTIMATORS)
     is_stream, is_stack = estimator == "IncrementalPCA", estimator == "batch_pca"
     n, p = tables.shape(rng)
-    while n * p > most_cells or (is_stream and p > WIDEST_STREAM):
+    while not least_cells <= n * p <= most_cells or (is_stream and p > WIDEST_STREAM):
         n, p = tables.shape(rng)
     X, words = tables.table(rng, n, p)
+    if n * p > LARGE:
+        X, words = tables.on_a_grid(np.random.RandomState([seed, 1]), X, words)
     # Only a few components of a large table under "auto" reach the quickest routes, so favour those.
     quick = 4 if n * p > LARGE else 1
 

@@ -163,6 +163,17 @@ def table(rng, n, p):
     return X.astype(dtype), f"{dtype}, {spectrum}, means {means}, units {units}"
 
 
+def on_a_grid(rng, X, words):
+    """Now and then, floats as whole numbers of a step, of which one cell may then be off the grid."""
+    if X.dtype not in (np.float32, np.float64) or rng.rand() > 0.3:
+        return X, words
+    levels, divisor = pick(rng, [2, 7, 127, 255, 2000]), pick(rng, [1, 10, 255])
+    whole = X - X.min() * rng.randint(2)
+    whole = np.round(whole / (np.abs(whole).max() or 1) * levels)
+    whole[rng.randint(len(X)), 0] += pick(rng, [0, 0, 0.5, 1e-4, 1e5])
+    return whole / X.dtype.type(divisor), f"{words}, in {levels} steps of 1 / {divisor}"
+
+
 ROW_WEIGHTS = {
     "counts": lambda rng, n: rng.poisson(1.5, n) * 1.0,
     "relative": lambda rng, n: rng.uniform(0.01, 1, n) * decades(rng, -12, 0),

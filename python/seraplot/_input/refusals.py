@@ -102,10 +102,11 @@ def _flattening(X: Matrix, shape: tuple[int, ...]) -> str:
         )
     if any(hasattr(item, "columns") for item in items):
         return "concatenate the tables, or pass iter(X) to IncrementalPCA.fit"
+    batches = "; if each X[i] is a batch of rows, pass iter(X) to IncrementalPCA.fit" * bool(items)
     return (
         f"pass {_as_array(X)}.reshape((-1, {math.prod(shape[1:])})) if each X[i] is one sample, such as an "
         f"image, or {_as_array(X)}.reshape((-1, {shape[-1]})) if only the last axis holds the features"
-    )
+    ) + batches
 
 
 def _items(X: Matrix) -> Sequence[Matrix]:

@@ -360,3 +360,72 @@ fn quantized_products_leave_whole_numbers_exact() {
         assert!(gram.iter().zip(&x.t().dot(&x)).all(|(found, exact)| (found - exact).abs() <= 3e-7 * exact));
     }
 }
+
+/// Whole numbers from `low` on, with a spread that differs by column.
+fn whole_numbers(shape: (usize, usize), low: f64, count: usize) -> Array2<f64> {
+    Array2::from_shape_fn(shape, |(i, j)| {
+        low + ((i * i * 31 + i * j * 17 + j * j) % 1009 % (1 + count / (1 + j % 3))) as f64
+    })
+}
+
+/// The scatter of the short side of X, and whether it was summed in integers.
+fn scatter_of(cx: &Context, x: Dense, precision: Precision) -> (Array2<f64>, bool) {
+    let (plain, [n, p]) = (Reading::plain(precision), x.dim());
+    let moments = x.moments(cx, &plain, if n < p { Order::Diagonal } else { Order::Full }).unwrap();
+    if let Scatter::Full(scatter) = moments.scatter {
+        return (scatter, moments.noise.has_integer_sums);
+    }
+    let Gram { matrix, noise } =
+        x.gram(cx, &plain.centred(Centring::Explicit(moments.centre)).oriented(true)).unwrap();
+    (matrix, noise.has_integer_sums)
+}
+
+#[test]
+fn data_on_a_grid_is_multiplied_as_integers_unless_one_cell_leaves_it() {
+    // The range, the divisor, a stray cell that no sample sees, and whether int16 holds all of that.
+    let cases = [
+        (0.0, 2, 1.0, None, true),
+        (-3.0, 6, 1.0, Some(9.0), true),
+        (0.0, 255, 255.0, None, true),
+        (-128.0, 255, 1.0, Some(700.0), true),
+        (30_000.0, 1000, 1.0, None, true),
+        (0.0, 255, 255.0, Some(1e-9), false),
+        (0.0, 255, 1.0, Some(7e4), false),
+    ];
+    for (low, count, divisor, stray, is_on_grid) in cases {
+        for shape in [(2_601, 67), (70, 2_203)] {
+            let mut x = whole_numbers(shape, low, count) / divisor;
+            x[[shape.0 - 1, 0]] = stray.unwrap_or(x[[0, 0]]);
+            let a = &x - &x.row(0);
+            let a = &a - &a.mean_axis(Axis(0)).unwrap();
+            let exact = if shape.0 < shape.1 { a.dot(&a.t()) } else { a.t().dot(&a) };
+            let columns = x.t().as_standard_layout().into_owned();
+            for (name, simd) in InstructionSet::available() {
+                let cx = &Context::new(2, simd, None);
+                for dense in [x.view(), columns.t()].map(Dense::from) {
+                    let (found, is_integer) = scatter_of(cx, dense, Precision::Double);
+                    let is_right = |((i, j), cell): ((usize, usize), &f64)| {
+                        (cell - exact[[i, j]]).abs() <= 1e-13 * (exact[[i, i]] * exact[[j, j]]).sqrt()
+                    };
+                    assert!(found.indexed_iter().all(is_right), "{name} {low} {count} {shape:?}");
+                    assert!(
+                        !name.starts_with("avx") || is_integer == is_on_grid,
+                        "{name} {low} {count} {shape:?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn integer_sums_move_to_float64_before_they_overflow() {
+    for (low, high) in [(0f32, 7f32), (0.0, 255.0), (-2_000.0, 2_000.0)] {
+        let x = Array2::from_shape_fn((40_000, 64), |(i, _)| if i % 2 == 0 { low } else { high });
+        let exact = 1e4 * f64::from(high - low).powi(2);
+        for (name, simd) in InstructionSet::available() {
+            let (found, _) = scatter_of(&Context::new(2, simd, None), x.view().into(), Precision::Double);
+            assert!(found.iter().all(|&cell| cell == exact), "{name} {high}");
+        }
+    }
+}

@@ -16,6 +16,8 @@ use crate::pass::{Centring, Noise, Reading};
 
 /// A sample may lie this many eps times its norm off the grid. Pixels over 255 lie under one.
 const SAMPLE_MARGIN: f64 = 1.25;
+/// Bytes may count from this far off their origin. A value and its bias are then exact in float32 if their sum is a byte.
+const LARGEST_BIAS: f64 = 4096.0;
 /// Fewer columns than this take longer to pack than to multiply as floats, unless they are stored as bytes.
 const FEWEST_COLUMNS: usize = 64;
 /// The rows and columns of each sampled block, the most blocks, and the operations of a pass that repay one.
@@ -119,6 +121,9 @@ impl Grid {
         });
         let in_steps = |j: usize| origin.as_ref().map_or(0.0, |origin| (origin[j] / self.step).round());
         let biases = Array1::from_shape_fn(order, |j| start.map_or(0.0, |start| in_steps(j) - start));
+        if biases.iter().any(|bias| bias.abs() > LARGEST_BIAS) {
+            return Ok(None);
+        }
         let shifted = reading.centred(origin.map_or(Centring::None, Centring::about));
         let multiplier = AsWhole::new(kernel, self.step, biases.view());
         let mut products = match gram(cx, &Loader::<T>::new(cx, Source::Dense(x), &shifted)?, &multiplier) {

@@ -22,19 +22,21 @@ const TINY_SQUARE: f64 = 1e-290;
 #[allow(clippy::needless_range_loop)]
 pub fn gram<S: Simd>(a: &[Lanes<S>], m: usize, gram: &mut [Lanes<S>]) {
     let rows = a.len() / m;
-    for first_j in (0..m).step_by(BLOCK) {
+    // Each sum takes two of 16 registers, so those hold a block of two columns.
+    let width = if S::REGISTER_COUNT >= 32 { BLOCK } else { BLOCK - 1 };
+    for first_j in (0..m).step_by(width) {
         for first_i in (first_j..m).step_by(BLOCK) {
             let left = columns_from(a, rows, m, first_i);
             let right = columns_from(a, rows, m, first_j);
             let mut sums = [[a[0].constant(0.0); BLOCK]; BLOCK];
             for row in 0..rows {
-                for j in 0..BLOCK {
+                for j in 0..width {
                     for i in 0..BLOCK {
                         sums[j][i] = left[i][row].mul_add(right[j][row], sums[j][i]);
                     }
                 }
             }
-            for j in 0..BLOCK {
+            for j in 0..width {
                 for i in 0..BLOCK {
                     gram[(first_j + j).min(m - 1) * m + (first_i + i).min(m - 1)] = sums[j][i];
                 }

@@ -281,22 +281,42 @@ impl GramError {
     }
 
     /// A bound on an entry's rounding, as a share of `dᵢ dⱼ`.
-    pub fn entry_rounding(&self) -> f64 {
+    fn entry_rounding(&self) -> f64 {
         entry_rounding(self.rows, self.has_integer_sums, self.precision)
             + REPEATED_TERM * self.longest_sum * f64::EPSILON
     }
 
     /// Its standard deviation.
-    pub fn deviation(&self) -> f64 {
+    fn deviation(&self) -> f64 {
         self.precision.epsilon() / (self.rows as f64 / ROWS_PER_RUN).sqrt().clamp(1.0, MOST_AVERAGING)
     }
 
-    /// A bound on the rounding in `trace(P G P)`, given `‖D P D‖_F` for `D = diag(d)`. The entries' errors are
-    /// independent, except those of long float64 sums and of truncation.
-    pub fn trace_rounding(&self, spread: f64) -> f64 {
-        let repeats = if self.has_integer_sums { 0.0 } else { entry_roundings(self.rows) - ENTRY_ROUNDINGS };
+    /// For a vector v with `‖v ∘ d‖² = 1`: a bound on the rounding in `vᵀG v`, and the deviation of that in its
+    /// coupling to another. Repeated terms in float sums come near their bound, and do not average out.
+    pub fn rounding_of_a_vector(&self) -> [f64; 2] {
+        /// Fitted: the worst of hundreds of vectors, and the deviation, as shares of an entry's bound.
+        const OF_FLOAT_SUMS: [f64; 2] = [2.0, 1.0 / 8.0];
+        match self.has_integer_sums {
+            true => [self.entry_rounding(), self.deviation()],
+            false => OF_FLOAT_SUMS.map(|share| share * self.entry_rounding()),
+        }
+    }
+
+    /// A bound on the rounding in `rest = trace(P G P)`, given `‖D P D‖_F` and `trace(P D²)` for `D = diag(d)`. The
+    /// entries' errors are independent, except those of long float64 sums, of truncation and of absorption.
+    pub fn trace_rounding(&self, rest: f64, spread: f64, trace: f64) -> f64 {
+        /// Derived: after a huge term, a float sum drops squares below half its last place more often than it rounds
+        /// them up. If that place is x of them, it loses up to this many `eps √x` of itself.
+        const ABSORBED: f64 = 16.0;
+        let epsilon = self.precision.epsilon();
+        let of_floats = if self.has_integer_sums {
+            0.0
+        } else {
+            let absorbed = ABSORBED * (epsilon * trace * self.rows() / rest).sqrt().min(1.0);
+            (entry_roundings(self.rows) - ENTRY_ROUNDINGS) * spread + absorbed * trace
+        };
         let alike = (SUM_ROUNDINGS + REPEATED_TERM * self.longest_sum) * f64::EPSILON * self.trace;
-        (SUM_ROUNDINGS + repeats) * self.precision.epsilon() * spread + alike + self.truncation(self.trace)
+        epsilon * (SUM_ROUNDINGS * spread + of_floats) + alike + self.truncation * self.trace
     }
 
     /// The sum of all eigenvalues but these.
@@ -341,9 +361,10 @@ impl GramError {
         quantization_errors(&self.noise, self.rows, values, self.cluster(values))
     }
 
-    /// What truncated sums take from an eigenvalue. They take from every square alike.
-    pub fn truncation(&self, value: f64) -> f64 {
-        self.truncation * value
+    /// What an eigenvalue loses where all entries err by one share of themselves: in truncated sums, and in sums of
+    /// the same few terms.
+    pub fn proportional(&self, value: f64) -> f64 {
+        (self.truncation + self.entry_rounding()) * value
     }
 
     /// The norm of the whole error, outside the vectors of these leading eigenvalues. Quantization adds
@@ -357,7 +378,11 @@ impl GramError {
 
     /// The sum of the eigenvalues that were not kept, if it keeps the promise.
     pub fn discarded(&self, values: ArrayView1<f64>, promise: f64) -> Option<f64> {
-        let rounding = self.trace_rounding(self.squares.dot(&self.squares).sqrt());
+        let rounding = self.trace_rounding(
+            self.rest(values),
+            self.squares.dot(&self.squares).sqrt(),
+            self.squares.sum(),
+        );
         let error = rounding + self.noise.energy_error(self.rows, self.rest(values));
         Some(self.trace - values.sum()).filter(|rest| error <= promise * rest)
     }

@@ -10,16 +10,17 @@
 //! `diag(λ) + E` is then about `maxᵢ (λᵢ + tᵢ + Σⱼ f²ᵢⱼ / tⱼ)` at most (Lehner, 1999). By Courant and Fischer, the
 //! directions from i on bound λᵢ from above in that way, and those up to i from below.
 
-use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
+use ndarray::{Array1, ArrayView1, ArrayView2, Axis, Zip};
 
 use super::bounds::{GramError, weighted_squares};
+use crate::base::{Context, Event, Result, no_scratch};
 
 /// Derived: three standard deviations of `2 (A v)ᵀ N v`, in units of `√(λ q)`.
 const CHANCE: f64 = 6.0;
 /// Derived: a measured direction has no term for chance, so its few nearest couplings count at three deviations.
 const COUPLING_CHANCE: f64 = 9.0;
 
-/// An eigenvector of the computed matrix, or `count` of them that are not known.
+/// An eigenvector of the computed matrix, or the worst of some that are not known.
 #[derive(Clone, Copy)]
 struct Direction {
     value: f64,
@@ -29,7 +30,8 @@ struct Direction {
     noise: f64,
     /// A bound on `|vᵀE v|`.
     diagonal: f64,
-    count: f64,
+    /// `[ε w, q, λ]`, summed over all the directions that it stands for.
+    totals: [f64; 3],
     /// Whether its value, and its couplings to the other such directions, are from the data.
     is_measured: bool,
 }
@@ -42,10 +44,9 @@ impl Sums {
     fn of(directions: &[Direction], t: impl Fn(&Direction) -> f64) -> Self {
         let mut sums = Self::default();
         for direction in directions {
-            let (weight, sums) =
-                (direction.count / t(direction), &mut sums.0[usize::from(direction.is_measured)]);
-            for (sum, term) in sums.iter_mut().zip([direction.rounding, direction.noise, direction.value]) {
-                *sum += weight * term;
+            let weight = t(direction).recip();
+            for (sum, total) in sums.0[usize::from(direction.is_measured)].iter_mut().zip(direction.totals) {
+                *sum += weight * total;
             }
         }
         sums
@@ -63,9 +64,10 @@ impl Sums {
 /// The leading directions of a Gram matrix, and what is known of the others.
 #[derive(Clone)]
 pub struct Perturbation {
-    /// Descending. The last two stand for all that are not known: as many as the trace allows at the bound on the
-    /// next eigenvalue, and the others at 0.
+    /// Descending. Up to two at the end stand for all that are not known: as many as the trace allows at the bound
+    /// on the next eigenvalue, and the others at 0.
     directions: Vec<Direction>,
+    known: usize,
     /// `trace(P G̃ P)`, for the projector P onto those others.
     rest: f64,
     /// A bound on `|trace(P E P)|`.
@@ -83,22 +85,23 @@ impl Perturbation {
     ) -> Self {
         let peaks =
             Array1::from_shape_fn(vectors.nrows(), |j| error.noise.peaks.get(j).copied().unwrap_or(0.0));
-        let direction = |value: f64, square: f64, noise: f64, count: f64| Direction {
+        let [bound, deviation] = error.rounding_of_a_vector();
+        let direction = |value: f64, square: f64, noise: f64| Direction {
             value,
-            rounding: error.deviation() * square,
+            rounding: deviation * square,
             noise,
-            diagonal: error.entry_rounding() * square
+            diagonal: bound * square
+                + error.proportional(value)
                 + CHANCE * (value * noise).sqrt()
                 + error.rows() * noise,
-            count,
+            totals: [deviation * square, noise, value],
             is_measured: false,
         };
         let [squares, noises] =
             [&error.with_copies, &peaks].map(|columns| weighted_squares(vectors, columns));
         let known = Zip::from(values).and(&squares).and(&noises);
-        let mut directions = known
-            .map_collect(|&value, &square, &noise| direction(value.max(0.0), square, noise, 1.0))
-            .to_vec();
+        let mut directions =
+            known.map_collect(|&value, &square, &noise| direction(value.max(0.0), square, noise)).to_vec();
 
         // The subtraction is only right to a few eps.
         let uncovered =
@@ -107,21 +110,23 @@ impl Perturbation {
             [&error.with_copies, &peaks].map(|columns| largest_uncovered(columns, &uncovered));
         let (rest, others) = (error.rest(values), (rank - values.len()) as f64);
         let near = if next > 0.0 { others.min(rest / next) } else { 0.0 };
-        directions.extend([
-            direction(next.max(0.0), square, noise, near),
-            direction(0.0, square, noise, others - near),
-        ]);
+        let [trace, noise_trace] = [&error.with_copies, &peaks].map(|columns| uncovered.dot(columns));
+        for (value, count) in [(next.max(0.0), near), (0.0, others - near)] {
+            let totals =
+                [deviation * trace.min(count * square), noise_trace.min(count * noise), count * value];
+            directions
+                .extend((count > 0.0).then_some(Direction { totals, ..direction(value, square, noise) }));
+        }
 
         // For a diagonal D, `‖D P D‖²_F ≤ ‖P D² P‖ trace(P D²)`, and it is at most `‖D²‖²_F`.
-        let spread =
-            (square * uncovered.dot(&error.with_copies)).min(error.squares.dot(&error.squares)).sqrt();
-        let of_noise =
-            error.rows() * uncovered.dot(&peaks).min(error.noise.row) + 8.0 * (noise * rest).sqrt();
-        Self { directions, rest, rest_error: error.trace_rounding(spread) + of_noise }
-    }
-
-    fn known(&self) -> usize {
-        self.directions.len() - 2
+        let spread = (square * trace).min(error.squares.dot(&error.squares)).sqrt();
+        let of_noise = error.rows() * noise_trace.min(error.noise.row) + 8.0 * (noise * rest).sqrt();
+        Self {
+            directions,
+            known: values.len(),
+            rest,
+            rest_error: error.trace_rounding(rest, spread, trace) + of_noise,
+        }
     }
 
     /// The same, once the data has given these places their values. The directions then descend in the order returned.
@@ -130,7 +135,7 @@ impl Perturbation {
             self.directions[place] =
                 Direction { value, diagonal: 0.0, is_measured: true, ..self.directions[place] };
         }
-        let mut order = Vec::from_iter(0..self.known());
+        let mut order = Vec::from_iter(0..self.known);
         order.sort_by(|&i, &j| self.directions[j].value.total_cmp(&self.directions[i].value));
         let sorted = Vec::from_iter(order.iter().map(|&place| self.directions[place]));
         self.directions[..sorted.len()].copy_from_slice(&sorted);
@@ -139,23 +144,30 @@ impl Perturbation {
 
     /// The known values, descending.
     pub fn values(&self) -> Array1<f64> {
-        self.directions[..self.known()].iter().map(|direction| direction.value).collect()
+        self.directions[..self.known].iter().map(|direction| direction.value).collect()
     }
 
     /// A bound on the error of each known value.
-    pub fn errors(&self) -> Array1<f64> {
-        let bound = |i: usize| {
-            let own = &self.directions[i];
-            shift(own, &self.directions[i..], -1.0).max(shift(own, &self.directions[..=i], 1.0))
-        };
-        (0..self.known()).map(bound).collect()
+    pub fn errors(&self, cx: &Context) -> Result<Array1<f64>> {
+        /// The operations that each pair of directions takes as long as.
+        const FLOPS_PER_PAIR: f64 = 100.0;
+        let mut errors = Array1::zeros(self.known);
+        let flops = FLOPS_PER_PAIR * (self.known as f64).powi(2);
+        cx.for_parts(flops, errors.view_mut(), (Axis(0), 1), no_scratch, |(), places, errors| {
+            for (i, error) in places.zip(errors) {
+                let own = &self.directions[i];
+                *error = shift(own, &self.directions[i..], -1.0).max(shift(own, &self.directions[..=i], 1.0));
+            }
+            cx.report(Event::Busy)
+        })?;
+        Ok(errors)
     }
 
     /// The sum of the other eigenvalues and a bound on its error, given the [errors](Self::errors).
     pub fn rest(&self, errors: &Array1<f64>) -> (f64, f64) {
         /// Derived: `Σ f² / (error + gap)` is a quarter of the shift in a cluster, and all of it across a gap.
         const CLUSTER: f64 = 4.0;
-        let (known, others) = self.directions.split_at(self.known());
+        let (known, others) = self.directions.split_at(self.known);
         let missed = |(own, error): (&Direction, &f64)| {
             let sums = Sums::of(others, |other| error + (own.value - other.value).max(0.0));
             (CLUSTER * sums.along(&Direction { is_measured: false, ..*own })).min(*error)
@@ -178,7 +190,7 @@ fn shift(own: &Direction, directions: &[Direction], side: f64) -> f64 {
     let reach = |other: &Direction| {
         other.diagonal + sums.along(other) + t - half_gap(other).min(2.0 * half_gap(other))
     };
-    directions.iter().filter(|other| other.count > 0.0).map(reach).fold(0.0, f64::max)
+    directions.iter().map(reach).fold(0.0, f64::max)
 }
 
 /// A bound on `‖P diag(x) P‖`, given the diagonal u of the projector P: `τ + Σⱼ uⱼ max(xⱼ - τ, 0)` for any τ ≥ 0. That is

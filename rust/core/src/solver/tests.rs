@@ -49,12 +49,38 @@ fn tall_data_is_read_once() {
     assert_route(&sample(5000, 60, 0.5), 10, &["gram float64"], 1);
 }
 
-/// At both k the textbook bound, `eps λ₁ / λₖ`, is above the promise. At the larger, so is that for repeated terms.
+/// The textbook bound, `eps λ₁ / λₖ`, is far above the promise, and at the larger k so is the bound for all vectors.
 #[test]
-fn float32_stays_float32_on_a_spectrum_like_that_of_images() {
+fn float32_takes_one_pass_on_a_spectrum_like_that_of_images() {
     let x = single(sample(6000, 784, 0.7));
-    assert_route(&x, 160, &["gram float32"], 1);
-    assert_route(&x, 250, &["gram float32", "measurement"], 2);
+    let gram = if has_int16() { "gram int16" } else { "gram float32" };
+    assert_route(&x, 100, &[gram], 1);
+    assert_eq!(report(&x, Rank::Count(250), Solver::Auto).steps[0], gram);
+}
+
+/// As in the activations of a language model.
+#[test]
+fn huge_columns_cost_no_pass() {
+    let mut x = single(sample(12_000, 300, 0.5));
+    x.slice_mut(s![.., ..2]).mapv_inplace(|value| value * 60.0);
+    for rank in [Rank::Count(30), Rank::Count(150), Rank::Fraction(0.999)] {
+        assert_eq!(report(&x, rank, Solver::Auto).passes, 1, "{rank:?}");
+    }
+}
+
+#[test]
+fn a_few_doubtful_vectors_cost_one_thin_pass() {
+    let mut x = Random::new(9).gaussian(12_000, 300).unwrap();
+    let blend = &x.column(0) + &x.column(1) * 0.05;
+    x.column_mut(1).assign(&blend);
+    let gram = if has_int16() { "gram int16" } else { "gram float32" };
+    assert_route(&single(x), 300, &[gram, "measurement"], 2);
+}
+
+#[test]
+fn small_axes_of_wide_data_are_made_orthonormal_without_a_pass() {
+    let x = sample(200, 3000, 0.0) * 3e-3 + Random::new(2).gaussian(200, 1).unwrap() * 10.0;
+    assert_route(&x, 200, &["survey", "gram float64", "graded eigensolver", "axes"], 3);
 }
 
 #[test]
@@ -169,9 +195,11 @@ fn the_plan_knows_how_many_vectors_krylov_needs() {
 }
 
 #[test]
-fn a_large_fraction_is_not_tried_in_int16() {
-    assert_eq!(
-        report(&single(sample(24_000, 300, 0.5)), Rank::Fraction(0.9), Solver::Auto).steps,
-        ["gram float32"]
-    );
+fn a_large_fraction_takes_one_int16_pass() {
+    if has_int16() {
+        assert_eq!(
+            report(&single(sample(24_000, 300, 0.5)), Rank::Fraction(0.9), Solver::Auto).steps,
+            ["gram int16"]
+        );
+    }
 }

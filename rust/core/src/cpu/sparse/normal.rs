@@ -170,15 +170,18 @@ kernel! {
         with_width!(S, T, factor.block.width, W => {
             let zero = [T::zero(); W];
             let shifts: [T; W] = std::array::from_fn(|i| T::of(factor.shift[i]));
-            let mut total = zero;
-            for (row, image) in rows.zip(images.as_chunks_mut::<W>().0) {
-                let shift = T::of(if a.shifted { a.rows.shift(row) } else { 0.0 });
-                add_scaled(simd, image, -shift, &shifts);
+            let shift = |row: usize| T::of(if a.shifted { a.rows.shift(row) } else { 0.0 });
+            for (row, image) in rows.clone().zip(images.as_chunks_mut::<W>().0) {
+                add_scaled(simd, image, -shift(row), &shifts);
                 for _ in 0..2 * usize::from(a.rows.scale.is_some()) {
                     let unscaled = std::mem::replace(image, zero);
                     add_scaled(simd, image, T::of(a.rows.scale(row)), &unscaled);
                 }
-                add_scaled(simd, &mut total, shift, image);
+            }
+            // In one loop, the shifts and the total would not both fit 16 registers.
+            let mut total = zero;
+            for (row, image) in rows.zip(images.as_chunks::<W>().0) {
+                add_scaled(simd, &mut total, shift(row), image);
             }
             along.iter_mut().zip(total).for_each(|(along, total)| *along += total.widen());
         })

@@ -40,9 +40,13 @@ impl Covariance<'_> {
         Perturbation::new(&self.error, values, vectors, found.next, problem.most_rank())
     }
 
-    fn bounds<B: Backend>(problem: &Problem<B>, perturbation: &Perturbation, found: &Found) -> Bounds {
+    fn bounds<B: Backend>(
+        problem: &Problem<B>,
+        perturbation: &Perturbation,
+        found: &Found,
+    ) -> Result<Bounds> {
         let (promise, values) = (problem.plan.promise, perturbation.values());
-        let errors = perturbation.errors()
+        let errors = perturbation.errors(problem.cx)?
             + found.errors.slice(s![..values.len()])
             + eigensolver_error(found.values[0]);
         let (rest, rest_error) = perturbation.rest(&errors);
@@ -50,12 +54,16 @@ impl Covariance<'_> {
         let discarded = if has_rest { (rest_error <= promise * rest).then_some(rest) } else { Some(0.0) };
         let keep_promise = Zip::from(&errors).and(&values).all(|&error, value| error <= promise * value)
             && (discarded.is_some() || !problem.survey.goal.centre);
-        Bounds { errors, discarded, keep_promise }
+        Ok(Bounds { errors, discarded, keep_promise })
     }
 
     /// The discarded variance, if the columns that the vectors leave uncovered are small enough to resolve it.
-    pub(super) fn discarded_by_vector<B: Backend>(&self, problem: &Problem<B>, found: &Found) -> Option<f64> {
-        Self::bounds(problem, &self.perturbation(problem, found), found).discarded
+    pub(super) fn discarded_by_vector<B: Backend>(
+        &self,
+        problem: &Problem<B>,
+        found: &Found,
+    ) -> Result<Option<f64>> {
+        Ok(Self::bounds(problem, &self.perturbation(problem, found), found)?.discarded)
     }
 
     /// The solution, if each vector's own bound keeps the promise. If a measurement would, it is made ready.
@@ -65,7 +73,7 @@ impl Covariance<'_> {
         found: &Found,
     ) -> Result<Option<Solution>> {
         let perturbation = self.perturbation(problem, found);
-        let (bounds, values) = (Self::bounds(problem, &perturbation, found), perturbation.values());
+        let (bounds, values) = (Self::bounds(problem, &perturbation, found)?, perturbation.values());
         if bounds.keep_promise {
             return Ok(Some(self.solution(problem, values, copy(found.vectors.view())?, bounds)));
         }
@@ -74,13 +82,13 @@ impl Covariance<'_> {
                 (0..values.len()).filter(|&i| bounds.errors[i] > share * problem.plan.promise * values[i]),
             )
         };
-        let suffices = |places: &Vec<usize>| {
+        for places in MEASURED_FROM.into_iter().map(above).filter(|places| !places.is_empty()) {
             let (expected, _) = perturbation.clone().measured(places.iter().map(|&i| (i, values[i])));
-            !places.is_empty() && Self::bounds(problem, &expected, found).keep_promise
-        };
-        if let Some(places) = MEASURED_FROM.into_iter().map(above).find(suffices) {
-            ensure_room(found.vectors.len())?;
-            self.measurement = Some(Measurement { found: found.clone(), places });
+            if Self::bounds(problem, &expected, found)?.keep_promise {
+                ensure_room(found.vectors.len())?;
+                self.measurement = Some(Measurement { found: found.clone(), places });
+                break;
+            }
         }
         Ok(None)
     }
@@ -110,7 +118,7 @@ impl Covariance<'_> {
             self.perturbation(problem, &found).measured(places.into_iter().zip(values));
         order.extend(order.len()..found.values.len());
         found.errors = found.errors.select(Axis(0), &order);
-        let bounds = Self::bounds(problem, &perturbation, &found);
+        let bounds = Self::bounds(problem, &perturbation, &found)?;
         if !bounds.keep_promise {
             return Ok(Err(verdict));
         }

@@ -117,7 +117,7 @@ impl<'a> Covariance<'a> {
         let is_in_doubt = would_overlap || (sound < open && rounding > 0.0);
         let mut discarded = self.error.discarded(unknown, plan.promise);
         if by_vector && discarded.is_none() && !(is_in_doubt || too_noisy) {
-            discarded = self.discarded_by_vector(problem, &found);
+            discarded = self.discarded_by_vector(problem, &found)?;
         }
         let Found { mut values, vectors, mut errors, .. } = found;
         if is_in_doubt {
@@ -147,7 +147,7 @@ impl<'a> Covariance<'a> {
             return Ok(Err(Verdict::TooNoisy { measurable: self.measurable() }));
         }
         for i in 0..open {
-            errors[i] += rounding + quantization[i] + self.error.truncation(values[i]);
+            errors[i] += rounding + quantization[i] + self.error.proportional(values[i]);
         }
         values.slice_mut(s![open..]).fill(0.0);
         let precision = self.error.precision.max(plan.precision);
