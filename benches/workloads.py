@@ -70,6 +70,7 @@ WORKLOADS = [
     Workload("images", Source("fashion_mnist", ("float32",)), k=50, targets=(1.7, 2.8)),
     Workload("wide", synthetic(1_000, 50_000, "float64"), k=20, targets=(2.2, 2.9)),
     Workload("long_rows", synthetic(200, 200_000, "float32"), k=None, layout="Fortran"),
+    Workload("long_rows-float64", synthetic(200, 100_000, "float64"), k=None, layout="Fortran"),
     Workload("square", synthetic(10_000, 5_000, "float32"), k=50, targets=(2.5, 3.5)),
     Workload("spectrum", synthetic(5_000, 1_000, "float64"), k=None, targets=(1.1, 1.4)),
     Workload("text-csr", TEXT, k=100, targets=(3, 5), layout="CSR", centred=False),

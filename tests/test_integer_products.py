@@ -90,3 +90,27 @@ def test_data_on_or_near_a_grid_gives_the_spectrum_of_its_stored_values(name, sh
 def test_a_cell_that_is_not_finite_is_named_on_a_grid_too(value):
     with pytest.raises(ValueError, match="at row 9000, column 0"):
         sp.PCA(3).fit(spoiled(pixels((9_001, 90)), value))
+
+
+@pytest.mark.parametrize("unit", [1e-24, 1e-40, 1e-100])
+def test_a_column_in_tiny_units_beside_counts_is_not_taken_for_zeros(unit):
+    X = pixels((5_000, 100))
+    expected = sp.PCA(3, scale=True).fit(X).explained_variance_
+    X[:, 0] *= unit
+    for model in (sp.PCA(3, scale=True), sp.IncrementalPCA(3, scale=True)):
+        assert_allclose(model.fit(X).explained_variance_, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("divisor", [10, 100, 255])
+@pytest.mark.parametrize("low", [0, 400, 640])
+def test_the_rounding_of_levels_counts_where_rows_differ_by_one_level(divisor, low):
+    """Only a patch in the middle, where a sample looks, has the whole range."""
+    rng = np.random.default_rng(0)
+    for level in low + np.array([7, 127, 162]):
+        whole = level + rng.integers(0, 2, (64, 1)).repeat(4_800, axis=1)
+        whole[:, 2384:2416] = low + 255 * rng.integers(0, 2, (64, 1))
+        whole[:, 2400] += np.where(whole[:, 2400] == low, 1, -1)
+        X = whole.astype(np.float32) / divisor
+        exact = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), compute_uv=False)[:2]
+        model = sp.PCA(2).fit(X)
+        assert_allclose(model.singular_values_**2, exact**2, rtol=min(model.report_.error, 1e-4))

@@ -45,3 +45,13 @@ def test_one_row_sees_attributes_that_were_assigned_or_changed_in_place():
     assert_close(model.transform(row), (row - model.mean_) / model.scale_ @ model.components_.T, 1e-13)
     model.components_ = np.eye(2, 40).tolist()
     assert_close(model.transform(row), (row - model.mean_)[:, :2], 1e-13)
+
+
+def test_one_row_is_refused_for_what_many_are():
+    X = gaussian(0, 100, 4)
+    model = sp.PCA(2).fit(X)
+    for rows in (X[:1], X):
+        with pytest.raises(ValueError, match="X has 3 features, but PCA is expecting 4"):
+            model.set_params(missing="raise").transform(rows[:, :3])
+        with pytest.raises(ValueError, match="missing must be"):
+            model.set_params(missing="drop").transform(rows)

@@ -279,6 +279,7 @@ class Decomposition(Estimator, Routing, ABC):
         return (
             self.device in ("auto", "cpu")
             and "feature_names_in_" not in stored
+            and stored.get("missing", "raise") == "raise"
             and stored.get("missing_values", np.nan) is np.nan
         )
 

@@ -114,9 +114,10 @@ impl Grid {
     ) -> Result<Option<Products>> {
         let [rows, order] = reading.shape(x.dim());
         // Rows are centred after their products, so any origin on the grid serves.
+        let on_grid = |mean: f64| T::of((mean / self.step).round() * self.step).widen();
         let origin = reading.centre().and_then(|centre| match (reading.transposed, start) {
             (false, _) => Some(centre.origin.clone()),
-            (true, None) => Some(x.row_to_array(0)),
+            (true, None) => Some(centre.in_units(None).mapv_into(on_grid)),
             (true, Some(_)) => None,
         });
         let in_steps = |j: usize| origin.as_ref().map_or(0.0, |origin| (origin[j] / self.step).round());
@@ -177,7 +178,8 @@ fn sample(x: Dense, count: usize) -> Vec<Array2<f64>> {
 fn step_of(blocks: &[Array2<f64>], precision: Precision) -> Option<f64> {
     let values = || blocks.iter().flatten().copied();
     if values().all(|x| x.fract() == 0.0) {
-        return Some(1.0);
+        // Zeros alone say nothing of the other values.
+        return values().any(|x| x != 0.0).then_some(1.0);
     }
     let differences = values().zip(values().skip(1)).map(|(a, b)| (a - b).abs());
     let rough = differences.filter(|&difference| difference > 0.0).fold(f64::INFINITY, f64::min);

@@ -11,8 +11,7 @@ use crate::base::InstructionSet;
 /// A block of values, and where it goes.
 pub struct Values<'a, T> {
     pub block: &'a Tile<T>,
-    /// One over the step.
-    pub gain: f64,
+    pub step: f64,
     /// What is added to the whole numbers of each column, padded to a whole strip.
     pub biases: &'a [f32],
     /// Its first row in the tile, a multiple of the packing.
@@ -21,7 +20,7 @@ pub struct Values<'a, T> {
     pub columns: Range<usize>,
 }
 
-/// Packs `u = round(value · gain) + bias` into `tile`. Adds `u`, `u²` and the squared distance to the whole number to
+/// Packs `u = round(value / step) + bias` into `tile`. Adds `u`, `u²` and the squared distance to the whole number to
 /// the notes. Says whether every `u` is in the packing's range.
 pub fn pack<T: Real>(
     set: InstructionSet,
@@ -42,7 +41,7 @@ pub fn pack<T: Real>(
 #[inline(always)]
 fn pack_rows<T: Real, const ROWS: usize>(
     (least, count): (i32, u32),
-    Values { block, gain, biases, row, columns }: Values<T>,
+    Values { block, step, biases, row, columns }: Values<T>,
     tile: &mut Tile<f32>,
     notes: &mut Tile<f32>,
 ) -> bool {
@@ -50,7 +49,9 @@ fn pack_rows<T: Real, const ROWS: usize>(
     let (stride, note_stride) = (tile.stride() / STRIP, notes.stride() / STRIP);
     let cells = tile.cells_mut().as_chunks_mut::<STRIP>().0;
     let notes = notes.cells_mut().as_chunks_mut::<STRIP>().0;
-    let (gain, rounder) = (T::of(gain), T::of(1.5) / T::epsilon());
+    let (gain, rounder) = (T::of(step.recip()), T::of(1.5) / T::epsilon());
+    // With the step in two terms, the distance from the grid is not lost in the rounding of a product.
+    let [high, low] = [T::of(step), T::of(step - T::of(step).widen())];
     let bits = 32 / ROWS as u32;
     let lowest = ROUNDER.to_bits().wrapping_add_signed(least);
     let mut fits = true;
@@ -66,13 +67,15 @@ fn pack_rows<T: Real, const ROWS: usize>(
                 let start = (group * ROWS + member) * source.stride + first;
                 let values: [T; STRIP] = *source.cells[start..].first_chunk().expect("a tile is padded");
                 for j in 0..STRIP {
-                    let steps = values[j] * gain;
-                    let whole = steps + rounder - rounder;
-                    let (miss, u) = ((steps - whole).widen() as f32, whole.widen() as f32 + biases[j]);
+                    let whole = values[j] * gain + rounder - rounder;
+                    let distance = whole.mul_add(low, whole.mul_add(high, -values[j]));
+                    let (miss, u) = ((distance * gain).widen() as f32, whole.widen() as f32 + biases[j]);
+                    // A column in tiny units must not pass for zeros, even if its squares vanish.
+                    let least = if distance == T::zero() { 0.0 } else { f32::MIN_POSITIVE };
                     let integer = (u + ROUNDER).to_bits();
                     sums[j] += u;
                     squares[j] += u * u;
-                    misses[j] += miss * miss;
+                    misses[j] += miss.mul_add(miss, least);
                     seen[j] |= integer.wrapping_sub(lowest);
                     packed[j] |= (integer & ((1 << bits) - 1)) << (bits * member as u32);
                 }

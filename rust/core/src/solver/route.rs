@@ -173,7 +173,8 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
     // Refinement mixes the doubtful directions, and so would lose those of tiny columns.
     let can_refine = !doubt.too_noisy && !plan.is_graded;
     // A few lost eigenvalues are most likely null, and so would be lost in float64 too.
-    let float64_helps = !(can_refine && doubt.next_is_lost && 4 * doubtful <= plan.dimension);
+    let float64_helps = plan.is_graded || !doubt.next_is_lost || 4 * doubtful > plan.dimension;
+    let refinement = plan.refinement(doubtful, doubt.has_all_vectors);
     // Large columns spoil a float32 Gram matrix long before they spoil float32 products.
     let krylov_runs = if is_single && doubt.float32_resolves { 1.0 } else { 2.0 };
     let table = [
@@ -184,7 +185,12 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
         ),
         (Step::Measurement, doubt.measurable.is_some(), plan.measurement(doubt.measurable.unwrap_or(0))),
         (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
-        (Step::Refinement, can_refine, plan.refinement(doubtful, doubt.has_all_vectors)),
+        (Step::Refinement, can_refine, refinement),
+        (
+            Step::Gram(Arithmetic::Float(Precision::Single)),
+            doubt.too_noisy && !float64_helps,
+            plan.float_covariance() + refinement,
+        ),
         (krylov(plan, history), is_auto && !plan.fills_space(), krylov_runs * plan.krylov()),
         (Step::Qr, is_auto || plan.is_graded, plan.qr()),
     ];
@@ -215,8 +221,13 @@ mod tests {
 
     /// Without the int16 route, which not every CPU has.
     fn plan(shape: [usize; 2], element: Element, k: usize, solver: Solver) -> Plan {
+        let cell = if element == F32 {
+            std::ptr::from_ref(&0.3f32).cast()
+        } else {
+            std::ptr::from_ref(&0.3f64).cast()
+        };
         // SAFETY: with zero strides every cell is this one value.
-        let x = unsafe { Dense::from_raw(std::ptr::from_ref(&0f64).cast(), shape, [0, 0], element) };
+        let x = unsafe { Dense::from_raw(cell, shape, [0, 0], element) };
         let reading = Reading::plain(element.precision()).oriented(shape[0] < shape[1]);
         let goal = Goal { centre: true, standardize: false, want: Want::Count(k) };
         Plan::new(&Context::default(), &x, &reading, goal, &Options { solver, ..Options::default() })
@@ -265,6 +276,7 @@ mod tests {
         let in_single = |doubt| (Gram(Float(Single)), InDoubt(doubt));
         let in_double = |doubt| (Gram(Float(Double)), InDoubt(doubt));
         let mixed_units = Doubt { may_be_graded: true, ..doubt(Double, 90) };
+        let noisy_null = Doubt { too_noisy: true, next_is_lost: true, ..doubt(Single, 99) };
         let loud32 = plan([25_000, 768], F32, 64, Solver::Auto);
         let measurable = Doubt { measurable: Some(64), ..doubt(Single, 1) };
         let noise = TooNoisy { measurable: None };
@@ -284,6 +296,7 @@ mod tests {
             (&tall32, &[(Gram(Int16), noise)], Gram(Float(Single))),
             (&tall32, &[in_single(doubt(Single, 10))], Gram(Float(Double))),
             (&tall32, &[in_single(Doubt { next_is_lost: true, ..doubt(Single, 99) })], Refinement),
+            (&tall32, &[(Gram(Int16), InDoubt(noisy_null))], Gram(Float(Single))),
             (&tall64, &[in_double(doubt(Double, 99))], Refinement),
             (&tall64, &[in_double(mixed_units)], Graded),
             (&tall64, &[(Gram(Float(Double)), Overlapping)], Graded),

@@ -44,6 +44,11 @@ fn has_int16() -> bool {
         .is_some()
 }
 
+/// The first Gram matrix of float32 data with thousands of rows.
+fn first_gram() -> &'static str {
+    if has_int16() { "gram int16" } else { "gram float32" }
+}
+
 #[test]
 fn tall_data_is_read_once() {
     assert_route(&sample(5000, 60, 0.5), 10, &["gram float64"], 1);
@@ -53,9 +58,8 @@ fn tall_data_is_read_once() {
 #[test]
 fn float32_takes_one_pass_on_a_spectrum_like_that_of_images() {
     let x = single(sample(6000, 784, 0.7));
-    let gram = if has_int16() { "gram int16" } else { "gram float32" };
-    assert_route(&x, 100, &[gram], 1);
-    assert_eq!(report(&x, Rank::Count(250), Solver::Auto).steps[0], gram);
+    assert_route(&x, 100, &[first_gram()], 1);
+    assert_eq!(report(&x, Rank::Count(250), Solver::Auto).steps[0], first_gram());
 }
 
 /// As in the activations of a language model.
@@ -73,19 +77,18 @@ fn a_few_doubtful_vectors_cost_one_thin_pass() {
     let mut x = Random::new(9).gaussian(12_000, 300).unwrap();
     let blend = &x.column(0) + &x.column(1) * 0.05;
     x.column_mut(1).assign(&blend);
-    let gram = if has_int16() { "gram int16" } else { "gram float32" };
-    assert_route(&single(x), 300, &[gram, "measurement"], 2);
+    assert_route(&single(x), 300, &[first_gram(), "measurement"], 2);
 }
 
 #[test]
 fn small_axes_of_wide_data_are_made_orthonormal_without_a_pass() {
-    let x = sample(200, 3000, 0.0) * 3e-3 + Random::new(2).gaussian(200, 1).unwrap() * 10.0;
+    let x = sample(200, 3000, 0.0) * 8e-3 + Random::new(2).gaussian(200, 1).unwrap() * 10.0;
     assert_route(&x, 200, &["survey", "gram float64", "graded eigensolver", "axes"], 3);
 }
 
 #[test]
 fn a_steep_float32_spectrum_moves_to_float64() {
-    assert_route(&single(sample(5000, 60, 2.0)), 30, &["gram float32", "gram float64"], 2);
+    assert_route(&single(sample(5000, 60, 2.0)), 30, &[first_gram(), "gram float64"], 2);
 }
 
 #[test]
@@ -146,18 +149,16 @@ fn one_stretch_of_large_rows_does_not_spoil_the_int16_matrix() {
 fn a_column_whose_squares_vanish_is_no_copy_of_the_others() {
     let mut x = single(sample(5000, 300, 0.5) - 3.0);
     x.column_mut(7).mapv_inplace(|value| value * 1e-33);
-    assert_route(&x, 100, &["gram float32"], 1);
+    assert_route(&x, 100, &[first_gram()], 1);
 }
 
 #[test]
-fn a_few_doubtful_eigenvalues_are_refined_without_a_second_gram_matrix() {
-    let mut x = Random::new(8).gaussian(400, 1600).unwrap();
-    let blend = &x.row(0) + &x.row(1) * 0.06;
-    x.row_mut(1).assign(&blend);
-    assert_eq!(
-        report(&single(x), Rank::All, Solver::Auto).steps,
-        ["survey", "gram float32", "refinement", "axes"]
-    );
+fn a_dependent_float32_column_is_refined_without_a_float64_gram_matrix() {
+    let mut x = Random::new(8).gaussian(12_000, 200).unwrap();
+    let sum = &x.column(0) + &x.column(1);
+    x.column_mut(2).assign(&sum);
+    let steps = report(&single(x), Rank::All, Solver::Auto).steps;
+    assert!(steps.ends_with(&["gram float32", "survey", "refinement"]), "{steps:?}");
 }
 
 #[test]

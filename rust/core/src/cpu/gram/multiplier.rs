@@ -220,7 +220,7 @@ impl<L: Real> Multiplier<L, f32> for AsWhole {
                 a.load_rows(some_rows.clone(), some.clone(), block, spare)?;
                 let values = Values {
                     block,
-                    gain: self.step.recip(),
+                    step: self.step,
                     biases: &self.biases[some.start..],
                     row: some_rows.start - rows.start,
                     columns: some.start - columns.start..some.end - columns.start,

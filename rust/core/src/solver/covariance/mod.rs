@@ -113,7 +113,7 @@ impl<'a> Covariance<'a> {
             && self.error.precision == Precision::Double
             && found.values.len() == plan.dimension
             && (open > 0 && sound == open)
-            && (overlaps(rounding) && !overlaps(self.error.decoupled(unknown[0])));
+            && (overlaps(rounding) && !overlaps(2.0 * self.error.decoupled(unknown[0])));
         let is_in_doubt = would_overlap || (sound < open && rounding > 0.0);
         let mut discarded = self.error.discarded(unknown, plan.promise);
         if by_vector && discarded.is_none() && !(is_in_doubt || too_noisy) {
@@ -134,7 +134,7 @@ impl<'a> Covariance<'a> {
                 precision: self.error.precision,
                 sound,
                 too_noisy,
-                next_is_lost: values[sound] <= rounding,
+                next_is_lost: values[sound] <= rounding + quantization[sound],
                 float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
                 may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
                 measurable: self.measurable(),
