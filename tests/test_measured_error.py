@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from fuzz.checks import Judge
+from fuzz.exact import Exact, needs_long_double
 from numpy.testing import assert_allclose, assert_array_equal
 
 import seraplot as sp
@@ -91,3 +93,18 @@ def test_the_report_covers_entries_that_all_round_alike():
         rng = np.random.default_rng(seed)
         X = rng.integers(4, 8, (2, 40)).repeat(330, axis=0) + (rng.random((660, 40)) < 0.02)
         check((X / 255).astype(np.float32), 1)
+
+
+@needs_long_double
+@pytest.mark.parametrize("kind", ["layer norm", "total", "total and a constant", "almost a copy"])
+def test_a_dependence_costs_no_second_gram_matrix(kind):
+    X = np.random.default_rng(0).standard_normal((5_000, 300), np.float32)
+    if kind == "layer norm":
+        X = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
+    else:
+        X[:, 0] = X[:, 1] + X[:, 2] * (1e-4 if kind == "almost a copy" else 1)
+        X[:, 2] = X[::-1, 3] if kind == "almost a copy" else X[:, 2]
+        X[:, 9] = 0.1 if "constant" in kind else X[:, 9]
+    model, judge = sp.PCA(None).fit(X), Judge(Exact(X, centre=True))
+    assert sum(step.startswith("gram") for step in model.report_.steps) == 1
+    judge.axes(model.components_, judge.singular_values(model.singular_values_, model.report_))

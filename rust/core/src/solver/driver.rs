@@ -117,7 +117,10 @@ fn solve<B: Backend>(problem: &mut Problem<B>) -> Result<Solution> {
     let mut covariance = None;
     loop {
         let step = route::next(&problem.plan, &history);
-        if matches!(step, Step::Refinement | Step::Qr | Step::Krylov(Products::Widened)) {
+        let measurable =
+            covariance.as_ref().and_then(Covariance::measurable).filter(|_| step == Step::Measurement);
+        let has_lost = measurable.is_some_and(|size| size.lost > 0);
+        if has_lost || matches!(step, Step::Refinement | Step::Qr | Step::Krylov(Products::Widened)) {
             problem.centre_in_float64()?;
         }
         problem.log.step(step.name(&problem.plan));

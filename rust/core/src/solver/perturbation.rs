@@ -163,6 +163,22 @@ impl Perturbation {
         Ok(errors)
     }
 
+    /// A bound on the error of a measured value, far below all that are not measured, whose couplings c to those were
+    /// divided by their values Λ and taken out. That leaves `(E - λ) Λ⁻¹ c`, whose energy is at most
+    /// `(‖Λ^-½ E Λ^-½‖ + λ / λₘᵢₙ)² Σ c² / Λ`. The eigensolver's error adds to c.
+    pub fn after_newton_step(&self, place: usize, of_solver: f64) -> f64 {
+        let own = &self.directions[place];
+        let others = Vec::from_iter(self.directions.iter().filter(|other| !other.is_measured).copied());
+        let sums = Sums::of(&others, |other| other.value);
+        let relative = |other: &Direction| {
+            2.0 * (sums.along(other) / other.value).sqrt()
+                + (other.diagonal + of_solver + own.value) / other.value
+        };
+        let least = others.last().map_or(f64::INFINITY, |other| other.value);
+        others.iter().map(relative).fold(0.0, f64::max).powi(2)
+            * (sums.along(own) + of_solver * of_solver / least)
+    }
+
     /// The sum of the other eigenvalues and a bound on its error, given the [errors](Self::errors).
     pub fn rest(&self, errors: &Array1<f64>) -> (f64, f64) {
         /// Derived: `Σ f² / (error + gap)` is a quarter of the shift in a cluster, and all of it across a gap.

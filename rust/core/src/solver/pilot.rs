@@ -4,6 +4,7 @@
 use super::plan::Plan;
 use super::problem::Data;
 use super::report::Log;
+use super::route::Measurable;
 use super::{Goal, Survey, Weighting};
 use crate::base::{Context, Error, Precision, Result};
 use crate::linalg::{Backend, Cpu, Keep};
@@ -64,7 +65,7 @@ pub fn looks_steep<B: Backend>(
     let is_expensive =
         2 * plan.rank < plan.dimension && !plan.corrects_int16 && plan.gram() > plan.leading_pairs();
     // Huge columns lie in the first vectors, so the bound for each of the others goes by the ordinary ones.
-    let least = match plan.measurement(plan.rank) < plan.gram() {
+    let least = match plan.measurement(Measurable { vectors: plan.rank, lost: 0 }) < plan.gram() {
         true => MEASURABLE,
         false => plan.tolerable_cancellation().recip(),
     };

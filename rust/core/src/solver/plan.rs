@@ -6,7 +6,7 @@ use ndarray::Array1;
 use super::bounds::{entry_rounding, gram_range};
 use super::lanczos::Budget;
 use super::problem::Data;
-use super::route::{Arithmetic, Products};
+use super::route::{Arithmetic, Measurable, Products};
 use super::{Goal, Options, Solver, Survey, Want};
 use crate::base::{Context, Precision, Result, ensure_room};
 use crate::linalg::{Backend, Cpu};
@@ -307,10 +307,14 @@ impl Plan {
         pass + 1.5 * self.leading_pairs()
     }
 
-    /// Measuring this many vectors: one float64 product, which costs as much as two in float32, and its SVD.
-    pub fn measurement(&self, width: usize) -> f64 {
+    /// One float64 product, which costs as much as two in float32, and its SVD. Lost vectors need the means and a pass more.
+    pub fn measurement(&self, Measurable { vectors: width, lost }: Measurable) -> f64 {
+        let decoupling = if lost > 0 { self.survey() + self.widening() * self.pass(lost) } else { 0.0 };
         let share = width as f64 / self.dimension as f64;
-        self.costs.read + (1.0 + share / 2.0) * self.pass(width) + 3.0 * Cpu.eigh_cost(width, width)
+        decoupling
+            + self.costs.read
+            + (1.0 + share / 2.0) * self.pass(width)
+            + 3.0 * Cpu.eigh_cost(width, width)
     }
 
     /// How many times its eigenvalue a vector's `‖v ∘ d‖²` may be, for its own bound to keep the promise of float32.

@@ -74,7 +74,7 @@ pub enum Verdict {
     /// An int16 Gram matrix is not good enough for float64 as it is.
     NeedsCorrection,
     /// Quantization could break the promise, though rounding could not.
-    TooNoisy { measurable: Option<usize> },
+    TooNoisy { measurable: Option<Measurable> },
     /// The eigenvalues keep it, but the axes that their vectors give would not be orthonormal.
     Overlapping,
     /// Rounding could break it.
@@ -96,9 +96,17 @@ pub struct Doubt {
     pub float32_resolves: bool,
     /// Whether some columns are so small that the matrix may hold it after all.
     pub may_be_graded: bool,
-    /// The number of vectors whose measurement is expected to end the doubt, if any would.
-    pub measurable: Option<usize>,
+    /// The measurement that is expected to end the doubt, if any is.
+    pub measurable: Option<Measurable>,
     pub has_all_vectors: bool,
+}
+
+/// The size of a measurement.
+#[derive(Clone, Copy, Debug)]
+pub struct Measurable {
+    pub vectors: usize,
+    /// Those of them that need a Newton step first.
+    pub lost: usize,
 }
 
 /// A step that was taken, and why it did not end the fit.
@@ -120,7 +128,7 @@ pub fn next(plan: &Plan, history: &[Attempt]) -> Step {
         (_, Unresolved, _) => Step::Qr,
         (_, NeedsCorrection, _) => Step::Correction,
         (_, Overlapping, _) => Step::Graded,
-        (Step::Gram(_), TooNoisy { measurable: Some(width) }, _) if plan.measurement(width) < plan.gram() => {
+        (Step::Gram(_), TooNoisy { measurable: Some(size) }, _) if plan.measurement(size) < plan.gram() => {
             Step::Measurement
         }
         (_, TooNoisy { .. }, _) => Step::Gram(Arithmetic::Float(plan.precision)),
@@ -173,8 +181,7 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
     // Refinement mixes the doubtful directions, and so would lose those of tiny columns.
     let can_refine = !doubt.too_noisy && !plan.is_graded;
     // A few lost eigenvalues are most likely null, and so would be lost in float64 too.
-    let float64_helps = plan.is_graded || !doubt.next_is_lost || 4 * doubtful > plan.dimension;
-    let refinement = plan.refinement(doubtful, doubt.has_all_vectors);
+    let float64_helps = !(can_refine && doubt.next_is_lost && 4 * doubtful <= plan.dimension);
     // Large columns spoil a float32 Gram matrix long before they spoil float32 products.
     let krylov_runs = if is_single && doubt.float32_resolves { 1.0 } else { 2.0 };
     let table = [
@@ -183,14 +190,13 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
             is_single && float64_helps,
             plan.float64_covariance(),
         ),
-        (Step::Measurement, doubt.measurable.is_some(), plan.measurement(doubt.measurable.unwrap_or(0))),
-        (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
-        (Step::Refinement, can_refine, refinement),
         (
-            Step::Gram(Arithmetic::Float(Precision::Single)),
-            doubt.too_noisy && !float64_helps,
-            plan.float_covariance() + refinement,
+            Step::Measurement,
+            doubt.measurable.is_some(),
+            doubt.measurable.map_or(0.0, |size| plan.measurement(size)),
         ),
+        (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
+        (Step::Refinement, can_refine, plan.refinement(doubtful, doubt.has_all_vectors)),
         (krylov(plan, history), is_auto && !plan.fills_space(), krylov_runs * plan.krylov()),
         (Step::Qr, is_auto || plan.is_graded, plan.qr()),
     ];
@@ -276,11 +282,10 @@ mod tests {
         let in_single = |doubt| (Gram(Float(Single)), InDoubt(doubt));
         let in_double = |doubt| (Gram(Float(Double)), InDoubt(doubt));
         let mixed_units = Doubt { may_be_graded: true, ..doubt(Double, 90) };
-        let noisy_null = Doubt { too_noisy: true, next_is_lost: true, ..doubt(Single, 99) };
         let loud32 = plan([25_000, 768], F32, 64, Solver::Auto);
-        let measurable = Doubt { measurable: Some(64), ..doubt(Single, 1) };
+        let measurable = Doubt { measurable: Some(Measurable { vectors: 64, lost: 0 }), ..doubt(Single, 1) };
         let noise = TooNoisy { measurable: None };
-        let measurable_noise = TooNoisy { measurable: Some(64) };
+        let measurable_noise = TooNoisy { measurable: Some(Measurable { vectors: 64, lost: 0 }) };
         let (exact, widened) = (Krylov(Products::Exact), Krylov(Products::Widened));
         let table: [(&Plan, &[Attempt], Step); _] = [
             (&loud32, &[(Gram(Int16), measurable_noise)], Measurement),
@@ -296,7 +301,6 @@ mod tests {
             (&tall32, &[(Gram(Int16), noise)], Gram(Float(Single))),
             (&tall32, &[in_single(doubt(Single, 10))], Gram(Float(Double))),
             (&tall32, &[in_single(Doubt { next_is_lost: true, ..doubt(Single, 99) })], Refinement),
-            (&tall32, &[(Gram(Int16), InDoubt(noisy_null))], Gram(Float(Single))),
             (&tall64, &[in_double(doubt(Double, 99))], Refinement),
             (&tall64, &[in_double(mixed_units)], Graded),
             (&tall64, &[(Gram(Float(Double)), Overlapping)], Graded),

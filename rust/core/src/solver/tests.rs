@@ -153,12 +153,12 @@ fn a_column_whose_squares_vanish_is_no_copy_of_the_others() {
 }
 
 #[test]
-fn a_dependent_float32_column_is_refined_without_a_float64_gram_matrix() {
-    let mut x = Random::new(8).gaussian(12_000, 200).unwrap();
+fn a_dependent_float32_column_costs_no_second_gram_matrix() {
+    let mut x = Random::new(8).gaussian(12_000, 400).unwrap();
     let sum = &x.column(0) + &x.column(1);
     x.column_mut(2).assign(&sum);
     let steps = report(&single(x), Rank::All, Solver::Auto).steps;
-    assert!(steps.ends_with(&["gram float32", "survey", "refinement"]), "{steps:?}");
+    assert!(steps.len() == 3 && steps[..2] == [first_gram(), "survey"], "{steps:?}");
 }
 
 #[test]

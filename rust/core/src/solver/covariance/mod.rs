@@ -134,7 +134,7 @@ impl<'a> Covariance<'a> {
                 precision: self.error.precision,
                 sound,
                 too_noisy,
-                next_is_lost: values[sound] <= rounding + quantization[sound],
+                next_is_lost: values[sound] <= rounding,
                 float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
                 may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
                 measurable: self.measurable(),
