@@ -374,6 +374,16 @@ def test_fit_needs_less_than_a_quarter_of_the_input(shape, stored, order):
     assert share < 0.25
 
 
+@linux_only
+def test_long_float32_axes_are_held_once():
+    share = run_python("""
+        X = np.random.default_rng(0).random((200, 100_000), np.float32)
+        model = sp.PCA(None, n_jobs=2).fit(X[:, :5_000])
+        report(peak_growth(lambda: model.fit(X)) / X.nbytes)
+    """)
+    assert share < 1.5
+
+
 @pytest.mark.parametrize("name", sp._native.instruction_sets())
 def test_every_instruction_set_of_this_cpu(name):
     snippet = """

@@ -87,3 +87,39 @@ def test_null_axes_complete_the_basis(shape, rank):
     assert_orthonormal(Vt, 1e-12)
     assert_orthonormal(U.T, 1e-12)
     assert_close(U * s @ Vt, X, 1e-13)
+
+
+def long_rows(kind):
+    X = gaussian(0, 48, 3_000)
+    if kind == "loud column":
+        X[:, 0] *= 150
+    if kind == "tiled":
+        X = np.tile(X[:, :100], 30)
+    if kind == "repeated rows":
+        X[40:] = X[:8]
+    if kind in ("steep", "tiny", "huge", "constant columns"):
+        X = X.cumsum(axis=0).cumsum(axis=0)
+    if kind == "constant columns":
+        X[:, :60] = 7
+    return ((X + 3) * {"tiny": 1e-18, "huge": 1e14}.get(kind, 1)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    "kind", ["plain", "loud column", "tiled", "repeated rows", "steep", "tiny", "huge", "constant columns"]
+)
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray])
+@pytest.mark.parametrize("k", [None, 30])
+@pytest.mark.parametrize("scale", [False, True])
+def test_long_float32_axes_are_orthonormal_and_hold_their_variances(kind, container, k, scale):
+    X = container(long_rows(kind))
+    model = sp.PCA(k, scale=scale).fit(X)
+    A = (X - X.mean(axis=0, dtype=np.float64)) / model.scale_
+    axes, real = model.components_.astype(np.float64), model.singular_values_ > 0
+    expected = np.linalg.svd(A, compute_uv=False)[: len(axes)]
+    assert model.components_.dtype == np.float32
+    assert model.components_.flags.c_contiguous
+    assert real.sum() == (k or (39 if kind == "repeated rows" else 47))
+    assert_orthonormal(axes, 16 * np.finfo(np.float32).eps)
+    assert_allclose(np.linalg.norm(A @ axes.T, axis=0)[real], expected[real], rtol=1e-5)
+    assert np.all(axes.max(axis=1) >= -axes.min(axis=1) * (1 - 1e-4))
+    assert not axes[real][:, np.ptp(X, axis=0) == 0].any()

@@ -1,6 +1,6 @@
 //! NumPy arrays in and out.
 
-use numpy::ndarray::{Array, Array1, Array2, ArrayViewMut2, Dimension};
+use numpy::ndarray::{Array, Array1, ArrayViewMut2, Dimension};
 use numpy::{
     AllowTypeChange, IntoPyArray, PyArray2, PyArrayDescr, PyArrayDescrMethods, PyArrayLikeDyn,
     PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
@@ -8,7 +8,7 @@ use numpy::{
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use seraplot::{Dense, Element, Output, Precision};
+use seraplot::{Dense, Element, Floats, Output, Precision};
 
 use crate::call::{Call, exception};
 
@@ -101,11 +101,15 @@ pub fn export<D: Dimension>(
 pub fn export_matrix<'py>(
     py: Python<'py>,
     call: &Call,
-    values: Array2<f64>,
+    values: impl Into<Floats>,
     precision: Precision,
 ) -> PyResult<Bound<'py, PyAny>> {
     /// Fewer cells do not repay releasing the GIL.
     const LARGE: usize = 1 << 16;
+    let values = match values.into() {
+        Floats::Single(values) => return Ok(values.into_pyarray(py).into_any()),
+        Floats::Double(values) => values,
+    };
     if precision == Precision::Double || values.len() < LARGE {
         return export(py, values, precision);
     }

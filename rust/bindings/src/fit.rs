@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use seraplot::{
-    Context, Operator, Options, Pca, PcaParams, Precision, Rank, Report, TruncatedSvd, Weighting,
+    Context, Floats, Operator, Options, Pca, PcaParams, Precision, Rank, Report, TruncatedSvd, Weighting,
 };
 
 use crate::arrays::{export, export_finite, export_matrix, largest};
@@ -36,13 +36,13 @@ fn attributes<'py>(
     py: Python<'py>,
     call: &Call,
     precision: Precision,
-    components: Array2<f64>,
+    components: Floats,
     [singular_values, variance, ratio]: [Array1<f64>; 3],
     report: Report,
 ) -> PyResult<Bound<'py, PyDict>> {
     let fitted = PyDict::new(py);
-    fitted.set_item(intern!(py, "n_components_"), components.nrows())?;
-    fitted.set_item(intern!(py, "n_features_in_"), components.ncols())?;
+    fitted.set_item(intern!(py, "n_components_"), components.dim().0)?;
+    fitted.set_item(intern!(py, "n_features_in_"), components.dim().1)?;
     fitted.set_item(intern!(py, "solver_"), report.solver.name())?;
     // Plain values, so that a model pickles without our classes.
     let evidence = PyDict::new(py);
@@ -61,7 +61,7 @@ fn attributes<'py>(
 }
 
 /// Where a variance leaves the float type, a model uses `s² / (n_samples_ - 1)`. Weights may have another divisor.
-fn require_variances(pca: &Pca, precision: Precision) -> PyResult<()> {
+fn require_variances<Axes>(pca: &Pca<Axes>, precision: Precision) -> PyResult<()> {
     let range = largest(precision).recip() * 4.0..largest(precision);
     let is_lost = |(variance, &s): (&f64, &f64)| s > 0.0 && !range.contains(variance);
     let is_plain = (pca.degrees_of_freedom / (pca.samples.max(2) - 1) as f64 - 1.0).abs() < 1e-9;
@@ -76,13 +76,13 @@ fn require_variances(pca: &Pca, precision: Precision) -> PyResult<()> {
 pub fn pca_attributes<'py>(
     py: Python<'py>,
     call: &Call,
-    pca: Pca,
+    pca: Pca<impl Into<Floats>>,
     precision: Precision,
 ) -> PyResult<Bound<'py, PyDict>> {
     require_variances(&pca, precision)?;
     let exact_mean = exact_mean_attribute(py, pca.exact_mean(precision))?;
     let vectors = [pca.singular_values, pca.explained_variance, pca.explained_variance_ratio];
-    let fitted = attributes(py, call, precision, pca.components, vectors, pca.report)?;
+    let fitted = attributes(py, call, precision, pca.components.into(), vectors, pca.report)?;
     let scale = pca.scale.unwrap_or_else(|| Array1::ones(pca.mean.len()));
     fitted.set_item(intern!(py, "mean_"), export(py, pca.mean, precision)?)?;
     fitted.set_item(intern!(py, "_exact_mean"), exact_mean)?;
@@ -102,7 +102,7 @@ struct FitPca {
 }
 
 impl Job for FitPca {
-    type Output = (Pca, Option<Array2<f64>>);
+    type Output = (Pca<Floats>, Option<Array2<f64>>);
 
     fn least_columns(&self, shape: [usize; 2]) -> usize {
         self.params.rank.at_most(shape)
@@ -182,7 +182,7 @@ pub fn fit_truncated_svd<'py>(
     let job = FitTruncatedSvd { rank: rank(n_components)?, options: settings.options()?, weighting };
     let (svd, precision) = run(py, &x, &call, job)?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];
-    let fitted = attributes(py, &call, precision, svd.components, vectors, svd.report)?;
+    let fitted = attributes(py, &call, precision, svd.components.into(), vectors, svd.report)?;
     if let Some(scale) = svd.scale {
         fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
     }

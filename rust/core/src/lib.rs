@@ -36,7 +36,7 @@ pub use base::{
 pub use cpu::{IncompleteRows, PreparedSparse};
 pub use data::{Chunks, Clip, Dense, Indices, Sparse, Stack, Values};
 pub use kernel::simd::Real;
-pub use linalg::{Backend, Cpu, Eigen, Keep, converted, load_lapack, stack_factors};
+pub use linalg::{Backend, Cpu, Eigen, Floats, Keep, converted, load_lapack, stack_factors};
 // For the race against LAPACK in `benches/factorizations.rs`.
 #[doc(hidden)]
 pub use linalg::{cholesky, invert_triangle};

@@ -7,12 +7,12 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 use ndarray::Array2;
 
-use super::{Context, Error, Result, task_len};
+use super::{Context, Error, Event, Result, task_len};
 
 const PAGE: usize = 4 << 10;
 /// Bytes of a buffer that is faulted in at once, because small pages that fault one by one take longer than
 /// most passes over them, and twice as long if they are read first. A larger buffer is always fresh from the
-/// system, and its huge pages are left to whoever touches them first.
+/// system, which clears its huge pages.
 const MIDDLING: Range<usize> = 256 << 10..32 << 20;
 
 /// A zeroed buffer.
@@ -61,12 +61,21 @@ impl Context<'_> {
         /// Clearing a byte takes as long as this many operations.
         const FLOPS_PER_BYTE: f64 = 4.0;
         let bytes = len.saturating_mul(size_of::<T>());
-        if !MIDDLING.contains(&bytes) {
+        if bytes < MIDDLING.start {
             return buffer(len);
+        }
+        let threads = self.threads_for(FLOPS_PER_BYTE * bytes as f64);
+        if bytes >= MIDDLING.end {
+            // Threads that own columns would reach each huge page together, and each would clear a copy of it.
+            let mut cells = buffer::<T>(len)?;
+            self.map(threads, cells.chunks_mut(MIDDLING.end / 4 / size_of::<T>()), |part| {
+                advise(part.as_mut_ptr().cast(), size_of_val(part), Advice::FaultNow);
+                self.report(Event::Busy)
+            })?;
+            return Ok(cells);
         }
         let mut cells = with_capacity::<T>(len)?;
         advise(cells.as_mut_ptr().cast(), bytes, Advice::HugePages);
-        let threads = self.threads_for(FLOPS_PER_BYTE * bytes as f64);
         let share = task_len(len, MIDDLING.start / 2 / size_of::<T>(), threads);
         self.map(threads, cells.spare_capacity_mut()[..len].chunks_mut(share), |part| {
             advise(part.as_mut_ptr().cast(), size_of_val(part), Advice::FaultNow);

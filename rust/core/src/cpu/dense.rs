@@ -211,7 +211,20 @@ impl Operator for Dense<'_> {
             return product(cx, self, self.dim(), reading, q);
         }
         let upright = &reading.oriented(false);
-        in_precision!(cx, Source::Dense(*self), upright, a => Ok(combinations(cx, a, q)?.reversed_axes()))
+        in_precision!(cx, Source::Dense(*self), upright, a => Ok(combinations(cx, a, q, 0)?.reversed_axes()))
+    }
+
+    fn float32_axes(
+        &self,
+        cx: &Context,
+        reading: &Reading,
+        q: ArrayView2<f64>,
+        coarse: usize,
+    ) -> Result<Option<Array2<f32>>> {
+        reading.check_product(self.dim(), Some(q.nrows()))?;
+        let a =
+            Loader::<f64>::new(cx, Source::Dense(*self), &reading.oriented(!reading.transposed).in_double())?;
+        combinations(cx, &a, q, coarse).map(Some)
     }
 
     fn normal(&self, cx: &Context, reading: &Reading, q: &Array2<f64>) -> Result<Array2<f64>> {

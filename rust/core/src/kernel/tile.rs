@@ -100,14 +100,14 @@ impl<T: Real> Tile<T> {
         Ok(tile)
     }
 
-    /// Copies it into a float64 matrix whose rows are contiguous.
-    pub fn widen_into(&self, set: InstructionSet, mut out: ArrayViewMut2<f64>) {
+    /// Copies it into a matrix of any float type whose rows are contiguous.
+    pub fn convert_into<U: Real>(&self, set: InstructionSet, mut out: ArrayViewMut2<U>) {
         set.run(
             #[inline(always)]
             || {
                 for (i, out) in out.rows_mut().into_iter().enumerate() {
                     let out = out.into_slice().expect("rows are contiguous");
-                    out.iter_mut().zip(self.row(i)).for_each(|(out, value)| *out = value.widen());
+                    out.iter_mut().zip(self.row(i)).for_each(|(out, value)| *out = U::of(value.widen()));
                 }
             },
         )

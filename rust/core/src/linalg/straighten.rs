@@ -93,11 +93,16 @@ fn complete(cx: &Context, q: &mut Array2<f64>, empty: &[usize], random: &mut Ran
     // Long vectors are spared: the first `width` coordinates alone have room for all that are missing.
     let others = Vec::from_iter((0..width).filter(|j| empty.binary_search(j).is_err()));
     let top = select_columns(q.slice(s![..width, ..]), &others)?;
-    let span =
-        if others.is_empty() { vec![] } else { vec![orthonormalize(cx, &Cpu, &[], top, width, random)?.0] };
-    let fresh = orthonormalize(cx, &Cpu, &span, random.block(width, empty.len())?, width, random)?.0;
+    let fresh = complement(cx, top, random)?;
     empty.iter().zip(fresh.columns()).for_each(|(&j, column)| q.slice_mut(s![..width, j]).assign(&column));
     Ok(())
+}
+
+/// Orthonormal columns that are orthogonal to these, and as many as make them a square matrix.
+pub fn complement(cx: &Context, vectors: Array2<f64>, random: &mut Random) -> Result<Array2<f64>> {
+    let (len, count) = vectors.dim();
+    let span = if count == 0 { vec![] } else { vec![orthonormalize(cx, &Cpu, &[], vectors, len, random)?.0] };
+    Ok(orthonormalize(cx, &Cpu, &span, random.block(len, len - count)?, len, random)?.0)
 }
 
 /// Two norms of `E = G - I`. Both are NaN if an entry is.

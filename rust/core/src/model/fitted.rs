@@ -216,13 +216,15 @@ impl Pca {
             samples: Some(self.samples),
         }
     }
+}
 
+impl<Axes> Pca<Axes> {
     /// The mean in two terms, if its rounding to this precision would leave the scores off centre.
     pub fn exact_mean(&self, precision: Precision) -> Option<ExactMean> {
         let single = precision == Precision::Single;
         let round = |value: f64| if single { f64::from(value as f32) } else { value };
         let remainder = |j: usize| self.mean[j] - round(self.mean[j]) + self.mean_remainder[j];
-        let [k, p] = [self.components.nrows(), self.mean.len()];
+        let [k, p] = [self.singular_values.len(), self.mean.len()];
         let root = self.degrees_of_freedom.sqrt();
         let residual = (self.noise_variance * (p - k) as f64).sqrt();
         let deviations = self.singular_values.iter().map(|s| s / root).chain([residual]);

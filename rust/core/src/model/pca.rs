@@ -4,7 +4,7 @@ use ndarray::{Array1, Array2, Axis, s};
 
 use super::{Rank, whole_columns, whole_shape};
 use crate::base::{Context, Result, require};
-use crate::linalg::copy;
+use crate::linalg::{Floats, copy};
 use crate::pass::{Facts, Operator};
 use crate::solver::{Decomposition, Goal, Options, Report, Weighting, decompose};
 
@@ -27,9 +27,9 @@ impl Default for PcaParams {
 
 /// A fitted PCA.
 #[derive(Clone, Debug)]
-pub struct Pca {
+pub struct Pca<Axes = Array2<f64>> {
     /// The k orthonormal axes, one in each row.
-    pub components: Array2<f64>,
+    pub components: Axes,
     /// Of the centred data, descending. Those of null directions are 0.
     pub singular_values: Array1<f64>,
     /// `s² / degrees_of_freedom`.
@@ -69,17 +69,18 @@ impl Pca {
         params: &PcaParams,
         weighting: &Weighting,
     ) -> Result<Self> {
-        Self::fit_with_scores(cx, op, params, weighting, false).map(|(pca, _)| pca)
+        Self::fit_with_scores(cx, op, params, weighting, false)?.0.into_double(cx)
     }
 
     /// Also gives the scores of those rows, if the fit has them at no cost, as that of wide data often does.
+    /// The axes stay in the precision in which they were formed.
     pub fn fit_with_scores(
         cx: &Context,
         op: &impl Operator,
         params: &PcaParams,
         weighting: &Weighting,
         whiten: bool,
-    ) -> Result<(Self, Option<Array2<f64>>)> {
+    ) -> Result<(Pca<Floats>, Option<Array2<f64>>)> {
         require!(
             !(params.scale && weighting.divisors.is_some()),
             "columns are divided by their standard deviations or by other divisors, not by both"
@@ -111,18 +112,21 @@ impl Pca {
             Ok(copy(scores.slice(s![.., ..k]))? * spectrum.singular.slice(s![..k]).mapv(gain))
         };
         let scores = spectrum.scores.map(scaled).transpose()?;
-        let axes = spectrum.axes.slice_move(s![..k, ..]);
+        let components = match spectrum.axes.first_rows(k) {
+            axes if support.is_some() => whole_columns(support, axes.into_double(cx)?, 0.0)?.into(),
+            axes => axes,
+        };
         let rest = discarded + values.slice(s![k..]).sum();
         let singular = spectrum.singular.slice_move(s![..k]);
         let whole_row = |row: Array1<f64>, fill| -> Result<_> {
             Ok(whole_columns(support, row.insert_axis(Axis(0)), fill)?.remove_axis(Axis(0)))
         };
         let deviation = |squares: f64| (squares.max(0.0) / degrees).sqrt() * survey.unit;
-        let pca = Self {
+        let pca = Pca {
             explained_variance: (&singular * survey.unit / degrees.sqrt()).pow2(),
             explained_variance_ratio: ratios.slice_move(s![..k]),
             singular_values: singular * survey.singular_unit(),
-            components: whole_columns(support, axes, 0.0)?,
+            components,
             mean: whole_row(survey.mean(), 0.0)?,
             mean_remainder: whole_row(survey.moments.centre.remainder(survey.reading.scale.as_ref()), 0.0)?,
             scale: weighting.whole_divisors(
@@ -136,5 +140,25 @@ impl Pca {
             report,
         };
         Ok((pca, scores))
+    }
+}
+
+impl Pca<Floats> {
+    fn into_double(self, cx: &Context) -> Result<Pca> {
+        Ok(Pca {
+            components: self.components.into_double(cx)?,
+            singular_values: self.singular_values,
+            explained_variance: self.explained_variance,
+            explained_variance_ratio: self.explained_variance_ratio,
+            mean: self.mean,
+            mean_remainder: self.mean_remainder,
+            scale: self.scale,
+            constant_units: self.constant_units,
+            feature_std: self.feature_std,
+            noise_variance: self.noise_variance,
+            samples: self.samples,
+            degrees_of_freedom: self.degrees_of_freedom,
+            report: self.report,
+        })
     }
 }

@@ -42,19 +42,17 @@ pub fn svd(
         Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
     let weighting = Weighting { column_epsilons, ..Default::default() };
     weighting.counted_shape(shape)?;
-    let Decomposition { survey, mut spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
-    let (mut u, r) = other_side(cx, op, &survey.reading, spectrum.axes.t(), &spectrum.singular, 0)?;
+    let Decomposition { survey, spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
+    let (rank, mut singular, mut axes) = (spectrum.rank(), spectrum.singular, spectrum.axes.into_double(cx)?);
+    let (mut u, r) = other_side(cx, op, &survey.reading, axes.t(), &singular, 0)?;
     let roundings = match is_graded {
-        true => (weighted_squares(spectrum.axes.t(), survey.null.column_squares())
-            + spectrum.singular.pow2())
-        .sqrt(),
-        false => Array1::from_elem(spectrum.singular.len(), spectrum.singular[0]),
+        true => (weighted_squares(axes.t(), survey.null.column_squares()) + singular.pow2()).sqrt(),
+        false => Array1::from_elem(singular.len(), singular[0]),
     };
     let limits = roundings * (SLACK * op.facts().element.precision().epsilon().max(1e-15));
     // R is upper triangular, and its columns for null directions are zeros.
-    let rank = spectrum.rank();
     let is_off = |&i: &usize| {
-        (r[[i, i]] - spectrum.singular[i]).abs() > limits[i]
+        (r[[i, i]] - singular[i]).abs() > limits[i]
             || Zip::from(r.slice(s![i, i + 1..]))
                 .and(limits.slice(s![i + 1..]))
                 .any(|cell, &limit| cell.abs() > limit)
@@ -64,17 +62,14 @@ pub fn svd(
         // are off makes the product exact.
         let turn = linalg::svd(cx, copy(r.slice(s![first..rank, first..rank]))?, is_graded)?;
         let left = matmul(cx, u.slice(s![.., first..rank]), turn.u.view())?;
-        let right = matmul(cx, turn.vt.view(), spectrum.axes.slice(s![first..rank, ..]))?;
+        let right = matmul(cx, turn.vt.view(), axes.slice(s![first..rank, ..]))?;
         u.slice_mut(s![.., first..rank]).assign(&left);
-        spectrum.axes.slice_mut(s![first..rank, ..]).assign(&right);
-        spectrum.singular.slice_mut(s![first..rank]).assign(&turn.s);
-        spectrum = Spectrum::new(cx, spectrum.singular, spectrum.axes, Some(&mut u), &survey, is_graded)?;
+        axes.slice_mut(s![first..rank, ..]).assign(&right);
+        singular.slice_mut(s![first..rank]).assign(&turn.s);
+        let turned = Spectrum::new(cx, singular, axes, Some(&mut u), &survey, is_graded)?;
+        (singular, axes) = (turned.singular, turned.axes.into_double(cx)?);
     }
-    Ok(Svd {
-        u,
-        s: spectrum.singular * survey.unit,
-        vt: whole_columns(op.facts().support, spectrum.axes, 0.0)?,
-    })
+    Ok(Svd { u, s: singular * survey.unit, vt: whole_columns(op.facts().support, axes, 0.0)? })
 }
 
 /// The coefficients that minimise `‖X w - y‖² + α ‖w‖²`, one column for each α. α = 0 gives the

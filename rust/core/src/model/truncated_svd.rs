@@ -69,7 +69,7 @@ impl TruncatedSvd {
         };
         let k = rank.resolve(ratios.view(), shape[0], precision);
         Ok(Self {
-            components: whole_columns(op.facts().support, spectrum.axes.slice_move(s![..k, ..]), 0.0)?,
+            components: whole_columns(op.facts().support, spectrum.axes.first_rows(k).into_double(cx)?, 0.0)?,
             singular_values: spectrum.singular.slice_move(s![..k]) * survey.singular_unit(),
             explained_variance: scatters.slice_move(s![..k]) / survey.moments.weight()
                 * survey.unit
@@ -87,12 +87,12 @@ fn score_scatters<O: Operator>(
     op: &O,
     Decomposition { survey, spectrum, report, .. }: &mut Decomposition,
 ) -> Result<Array1<f64>> {
-    let values = spectrum.singular.pow2();
-    let mut scatters = &values - spectrum.axes.dot(&survey.scaled_mean()).pow2() * survey.moments.weight();
+    let (values, axes) = (spectrum.singular.pow2(), spectrum.axes.double(cx)?);
+    let mut scatters = &values - axes.dot(&survey.scaled_mean()).pow2() * survey.moments.weight();
     let doubtful: Vec<_> =
         (0..values.len()).filter(|&i| values[i] > 0.0 && scatters[i] < CANCELLATION * values[i]).collect();
     if !doubtful.is_empty() {
-        let axes = select_columns(spectrum.axes.t(), &doubtful)?;
+        let axes = select_columns(axes.t(), &doubtful)?;
         let along = |image: Array2<f64>| (image * &axes).sum_axis(Axis(0));
         let surveyed = match &survey.moments.scatter {
             Scatter::Full(scatter) => Some(along(cross_product(cx, scatter.view(), axes.view())?)),

@@ -133,6 +133,18 @@ pub trait Operator {
     /// `A Q`. Only asked for with a transposed reading, and by [`svd`](crate::svd) and [`ridge`](crate::ridge).
     fn times(&self, cx: &Context, reading: &Reading, q: ArrayView2<f64>) -> Result<Block<Self>>;
 
+    /// `(A Q)ᵀ`, rounded to float32 as it is formed. The first `coarse` rows may be summed in float32, and the others
+    /// are summed in float64. `None`, and no pass, where that would spare no copy.
+    fn float32_axes(
+        &self,
+        _: &Context,
+        _: &Reading,
+        _: ArrayView2<f64>,
+        _coarse: usize,
+    ) -> Result<Option<Array2<f32>>> {
+        Ok(None)
+    }
+
     /// `Aᵀ (A Q)`, in one read of the data.
     fn normal(&self, cx: &Context, reading: &Reading, q: &Block<Self>) -> Result<Block<Self>>;
 

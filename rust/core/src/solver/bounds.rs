@@ -198,6 +198,13 @@ pub fn orthonormal_images(
     values.iter().zip(errors).take_while(is_sound).count()
 }
 
+/// Derived: whether float32 products may form the image `A u / s`, given s₁ and s. Their rounding makes it overlap
+/// another by up to `0.6 eps s₁ / s`, which is held to 16 eps.
+pub fn allows_float32_image(largest: f64, singular: f64) -> bool {
+    0.6 * largest <= 16.0 * singular
+        && [largest, singular].iter().all(|s| Precision::Single.holds_square(s * s))
+}
+
 /// The bound on the overlap of two axes that is left as it is. In float64 the true one is a hundred times less.
 pub fn tolerable_overlap(model: Precision) -> f64 {
     f64::max(1e-8, 8.0 * model.epsilon())

@@ -1,13 +1,17 @@
 //! From a solver's eigenpairs to the result: tiny eigenvalues confirmed, axes on the feature side, null directions
 //! last, and what the axes leave measured.
 
-use ndarray::{Array1, ArrayView1, Axis, Zip, s};
+use ndarray::{Array1, Array2, ArrayView1, Axis, Zip, s};
 
 use super::bounds::{self, TINY};
+use super::other_side::{float32_axes, other_side};
 use super::problem::{Problem, Solution};
-use super::{Solver, Spectrum, Want, other_side};
-use crate::base::Result;
-use crate::linalg::{Backend, Eigen, Keep, Random, copy, matmul, orthonormalize};
+use super::{Solver, Spectrum, Want};
+use crate::base::{Precision, Result};
+use crate::linalg::{Backend, Eigen, Floats, Keep, Random, copy, matmul, orthonormalize};
+
+/// From this many entries for each axis, writing the axes takes longer than completing them with null ones.
+const LONG_AXES: usize = 16;
 
 pub enum Finished {
     /// See [`Decomposition`](super::Decomposition) and [`Report`](super::Report).
@@ -19,31 +23,47 @@ pub enum Finished {
 pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Finished> {
     let Problem { cx, survey, plan, .. } = problem;
     let [n, p] = problem.facts.shape;
-    let Solution { values, mut vectors, errors, coupling, discarded, precision, solver } =
+    let Solution { values, vectors, errors, coupling, discarded, precision, solver } =
         confirm(problem, solution.truncated(n.min(p)))?;
     let singular = values.mapv(|value| value.max(0.0).sqrt());
     let by_columns = !plan.transposed && solver != Solver::Randomized;
     let null_level = survey.null.certain_level(singular.first().copied().unwrap_or(0.0), by_columns);
+    let has_rest = singular.len() < problem.most_rank();
     let mut scores = None;
-    if plan.transposed {
+    let axes = if plan.transposed {
         problem.log.step("axes");
         let mut reading = problem.reading.clone();
         reading.precision = precision;
         let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
         let sound = bounds::orthonormal_images(&values, &errors, coupling, precision, survey.precision);
-        let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real, sound)?;
+        // Nothing more is derived from these axes, so they need no more digits than the model has.
+        let are_final = survey.goal.centre
+            && real.iter().skip(sound).all(|&value| value == 0.0)
+            && (!has_rest || discarded.is_some_and(|rest| survey.null.is_real_rest(rest)));
+        let narrow = match are_final && survey.precision == Precision::Single && p >= LONG_AXES * real.len() {
+            true => float32_axes(problem, vectors.view(), &real)?,
+            false => None,
+        };
+        let (axes, factor) = match narrow {
+            Some(axes) => (Floats::Single(axes), Array2::from_diag(&real)),
+            None => {
+                let (axes, factor) = other_side(cx, problem.pass(), &reading, vectors.view(), &real, sound)?;
+                (axes.reversed_axes().into(), factor)
+            }
+        };
         if spans_scores(problem, &values, &errors) {
             // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
             let product = matmul(cx, vectors.view(), factor.t())?;
             let means = product.sum_axis(Axis(0)) / n as f64;
             scores = Some(product - means);
         }
-        vectors = axes;
-    }
+        axes
+    } else {
+        vectors.reversed_axes().into()
+    };
     let found = singular.len();
     let least = singular.last().copied().unwrap_or(0.0);
-    let mut spectrum =
-        Spectrum::new(cx, singular, vectors.reversed_axes(), scores.as_mut(), survey, by_columns)?;
+    let mut spectrum = Spectrum::new(cx, singular, axes, scores.as_mut(), survey, by_columns)?;
     spectrum.scores = scores;
     let error = relative_error(problem, &values, &errors, &spectrum, solver);
 
@@ -53,7 +73,6 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
             survey.keep(survey.goal.want).among(&spectrum.singular.pow2()).unwrap_or(found + 1)
         }
     };
-    let has_rest = found < problem.most_rank();
     let may_be_displaced = spectrum.rank() < wanted.min(found) && least > null_level;
     let mut rest = 0.0;
     if has_rest && (survey.goal.centre || may_be_displaced) {
@@ -63,7 +82,7 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
                 measure_rest(problem, &mut spectrum, bounds::missed_energy(&values, &errors), by_columns)?
             }
         };
-        if survey.null.is_null_rest(rest, &spectrum, plan.is_graded) {
+        if is_null_rest(problem, rest, &spectrum)? {
             rest = 0.0;
         }
     }
@@ -84,6 +103,18 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         });
     }
     Ok(Finished::Done { spectrum: spectrum.into(), discarded, error })
+}
+
+/// Whether all directions outside the spectrum are null, given the sum of their eigenvalues.
+fn is_null_rest<B: Backend>(problem: &Problem<B>, rest: f64, spectrum: &Spectrum) -> Result<bool> {
+    let Problem { cx, survey, plan, .. } = problem;
+    Ok(!survey.null.is_real_rest(rest)
+        && survey.null.is_null_rest(
+            rest,
+            &spectrum.singular,
+            spectrum.axes.double(cx)?.view(),
+            plan.is_graded,
+        ))
 }
 
 /// Whether the eigenvectors U of wide, centred data span its scores to rounding: they are all there are, or their
@@ -138,15 +169,15 @@ fn measure_rest<B: Backend>(
     let reading = &survey.reading.in_double();
     let measure = |spectrum: &Spectrum| {
         problem.log.step("residual");
-        problem.pass().residual(cx, reading, spectrum.axes.view())
+        problem.pass().residual(cx, reading, spectrum.axes.double(cx)?.view())
     };
     let rest = measure(spectrum)?;
-    if missed <= plan.promise * rest || survey.null.is_null_rest(rest, spectrum, plan.is_graded) {
+    if missed <= plan.promise * rest || is_null_rest(problem, rest, spectrum)? {
         return Ok(rest);
     }
     problem.log.step("power step");
-    let image = problem.pass().normal(cx, reading, &backend.upload(cx, spectrum.axes.t())?)?;
-    let basis = orthonormalize(cx, backend, &[], image, spectrum.axes.ncols(), &mut Random::new(0))?.0;
+    let image = problem.pass().normal(cx, reading, &backend.upload(cx, spectrum.axes.double(cx)?.t())?)?;
+    let basis = orthonormalize(cx, backend, &[], image, spectrum.axes.dim().1, &mut Random::new(0))?.0;
     let Eigen { values, vectors } = problem.rayleigh_ritz(reading, basis, true)?;
     *spectrum = Spectrum::new(cx, values.sqrt(), copy(vectors.t())?, None, survey, by_columns)?;
     measure(spectrum)

@@ -12,8 +12,8 @@
 
 use ndarray::{Array1, ArrayView1, ArrayView2, Zip};
 
-use super::Spectrum;
 use super::bounds::{SVD_ROUNDINGS, weighted_squares};
+use crate::kernel::simd::Real;
 
 /// Storing x errs by 0.14 to 0.29 `eps |x|` in the root mean square, by where x lies between two powers of two. This is
 /// three times the typical error, which allows for the arithmetic that made x. What is larger may be real, and is kept.
@@ -111,7 +111,7 @@ impl NullRule {
     }
 
     /// Whether this direction is null. `largest` is `s₁`, if the solver's errors are relative to that.
-    pub fn is_null(&self, singular: f64, axis: ArrayView1<f64>, largest: Option<f64>) -> bool {
+    pub fn is_null<T: Real>(&self, singular: f64, axis: ArrayView1<T>, largest: Option<f64>) -> bool {
         let value = singular * singular;
         if value <= self.arithmetic * largest.map_or(0.0, |largest| largest * largest) {
             return true;
@@ -119,7 +119,7 @@ impl NullRule {
         if value > self.greatest_stored.max(self.arithmetic * self.greatest) {
             return false;
         }
-        let weights = axis.pow2();
+        let weights = axis.mapv(|entry| entry.widen().powi(2));
         // A real axis has no weight on constant columns. What such an axis has elsewhere is rounding.
         let on_constants = Zip::from(&weights)
             .and(&self.squares)
@@ -142,29 +142,29 @@ impl NullRule {
         value <= CANCELLATION.powi(2) * main
     }
 
-    /// Whether all directions outside the axes can be null, given the sum of their eigenvalues.
-    pub fn is_null_rest(&self, energy: f64, spectrum: &Spectrum, by_columns: bool) -> bool {
-        if energy
-            <= self.arithmetic
-                * spectrum.singular.first().filter(|_| !by_columns).map_or(0.0, |largest| largest * largest)
-        {
-            return true;
-        }
-        let columns = self.varying as f64;
-        if energy > columns * self.greatest_stored.max(self.arithmetic * self.greatest) {
-            return false;
-        }
-        let mut weights = uncovered(spectrum.axes.view());
-        weights.zip_mut_with(&self.squares, |weight, &square| *weight *= f64::from(square > 0.0));
-        // The axes take their share of the rows' rounding with them, which is much of it in wide data.
-        let rows_left = 1.0 - spectrum.singular.len() as f64 / self.rows;
-        self.explains(energy, &weights, |levels| rows_left * sum_at_lower_half(&weights, levels))
-            && !(by_columns && self.hold_a_column(&self.missed_squares(spectrum), REST_SHARE))
+    /// Whether directions with this sum of eigenvalues cannot all be null, wherever they lie.
+    pub fn is_real_rest(&self, energy: f64) -> bool {
+        energy > self.varying as f64 * self.greatest_stored.max(self.arithmetic * self.greatest)
     }
 
-    /// The part of each column's squares that the axes miss.
-    fn missed_squares(&self, spectrum: &Spectrum) -> Array1<f64> {
-        &self.squares - weighted_squares(spectrum.axes.view(), &spectrum.singular.pow2())
+    /// Whether all directions outside these axes are null, given the sum of their eigenvalues.
+    pub fn is_null_rest(
+        &self,
+        energy: f64,
+        singular: &Array1<f64>,
+        axes: ArrayView2<f64>,
+        by_columns: bool,
+    ) -> bool {
+        if energy <= self.arithmetic * singular.first().filter(|_| !by_columns).map_or(0.0, |s| s * s) {
+            return true;
+        }
+        let mut weights = uncovered(axes);
+        weights.zip_mut_with(&self.squares, |weight, &square| *weight *= f64::from(square > 0.0));
+        // The axes take their share of the rows' rounding with them, which is much of it in wide data.
+        let rows_left = 1.0 - singular.len() as f64 / self.rows;
+        let missed_squares = || &self.squares - weighted_squares(axes, &singular.pow2());
+        self.explains(energy, &weights, |levels| rows_left * sum_at_lower_half(&weights, levels))
+            && !(by_columns && self.hold_a_column(&missed_squares(), REST_SHARE))
     }
 
     /// Whether directions that hold these parts of the columns' squares hold more of one than this share, and than its
