@@ -82,7 +82,8 @@ fn a_few_doubtful_vectors_cost_one_thin_pass() {
 
 #[test]
 fn small_axes_of_wide_data_are_made_orthonormal_without_a_pass() {
-    let x = sample(200, 3000, 0.0) * 8e-3 + Random::new(2).gaussian(200, 1).unwrap() * 10.0;
+    let random = &mut Random::new(2);
+    let x = random.gaussian(200, 3000).unwrap() * 6e-3 + random.gaussian(200, 1).unwrap().signum();
     assert_route(&x, 200, &["survey", "gram float64", "graded eigensolver", "axes"], 3);
 }
 
