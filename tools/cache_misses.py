@@ -1,6 +1,6 @@
 """Count the cache misses of the AVX2 product kernel in Gram fits, on the simulated caches of a Zen 3 core.
 
-python tools/cache_misses.py [float32] [float64]
+python tools/cache_misses.py [int16] [float32] [float64]
 """
 
 import os
@@ -16,15 +16,16 @@ sys.path.insert(0, str(Path(__file__).parent / "platforms"))
 import loops
 
 CACHES = ["--I1=32768,8,64", "--D1=32768,8,64", "--LL=524288,8,64"]
-# With more rows, float32 data would take the int16 kernel.
 ROWS, COLUMNS = 1_024, 512
 # The most first-level and last-level data misses for each thousand multiply-adds of the Gram matrix.
-LIMITS = {"float32": (100.0, 100.0), "float64": (100.0, 100.0)}
+LIMITS = {"int16": (3.2, 0.5), "float32": (5.5, 1.0), "float64": (28.0, 7.5)}
+# The type of the data and the `tol` that lead to each kernel.
+FITS = {"int16": ("float32", None), "float32": ("float32", 5e-5), "float64": ("float64", None)}
 FIT = """
 import numpy, seraplot
-X = numpy.random.default_rng(0).standard_normal(({rows}, {columns}), "{dtype}")
+X = numpy.random.default_rng(0).standard_normal(({rows}, {columns}), "{stored}")
 X[:, :2] *= 4  # with a gap, the eigensolver adds few products of its own
-model = seraplot.PCA(2, svd_solver="covariance", n_jobs=1, device="cpu").fit(X)
+model = seraplot.PCA(2, svd_solver="covariance", tol={tol}, n_jobs=1, device="cpu").fit(X)
 print(*model.report_.steps, sep=", ")
 """
 VARIABLES = {"SERAPLOT_SIMD": "avx2", "OPENBLAS_CORETYPE": "Haswell", "OPENBLAS_NUM_THREADS": "1"}
@@ -51,11 +52,12 @@ def events_of(profile, symbols):
 
 def simulate(dtype):
     """The steps of the fit, and its profile."""
+    stored, tol = FITS[dtype]
     with tempfile.TemporaryDirectory() as folder:
         profile = Path(folder, "profile")
         command = ["valgrind", "--quiet", "--tool=cachegrind", "--cache-sim=yes", "--demangle=no", *CACHES]
         command += [f"--cachegrind-out-file={profile}", sys.executable, "-c"]
-        command += [FIT.format(rows=ROWS, columns=COLUMNS, dtype=dtype)]
+        command += [FIT.format(rows=ROWS, columns=COLUMNS, stored=stored, tol=tol)]
         fit = subprocess.run(command, env=os.environ | VARIABLES, capture_output=True, text=True)
         if fit.returncode:
             sys.exit(f"The fit failed under valgrind:\n{fit.stderr}")
