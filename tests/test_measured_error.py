@@ -108,3 +108,15 @@ def test_a_dependence_costs_no_second_gram_matrix(kind):
     model, judge = sp.PCA(None).fit(X), Judge(Exact(X, centre=True))
     assert sum(step.startswith("gram") for step in model.report_.steps) == 1
     judge.axes(model.components_, judge.singular_values(model.singular_values_, model.report_))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_null_directions_of_wide_data_couple_to_the_real_ones(seed):
+    rng = np.random.default_rng(seed)
+    X = np.full((50, 2_400), 0.1, np.float32)
+    X[:, :5] += 0.1 * (rng.random((50, 5)) < 0.5)
+    X[28, 0] = 1e4
+    model = sp.PCA(5).fit(X)
+    exact = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), compute_uv=False)[:5]
+    assert_allclose(model.singular_values_.astype(np.float64) ** 2, exact**2, rtol=model.report_.error)
+    assert model.report_.error < 1e-4

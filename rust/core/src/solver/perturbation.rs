@@ -75,14 +75,8 @@ pub struct Perturbation {
 }
 
 impl Perturbation {
-    /// From the leading vectors, their values in the computed matrix, and a bound on the next of `rank` values.
-    pub fn new(
-        error: &GramError,
-        values: ArrayView1<f64>,
-        vectors: ArrayView2<f64>,
-        next: f64,
-        rank: usize,
-    ) -> Self {
+    /// From the leading vectors, their values in the computed matrix, and a bound on the next value.
+    pub fn new(error: &GramError, values: ArrayView1<f64>, vectors: ArrayView2<f64>, next: f64) -> Self {
         let peaks =
             Array1::from_shape_fn(vectors.nrows(), |j| error.noise.peaks.get(j).copied().unwrap_or(0.0));
         let [bound, deviation] = error.rounding_of_a_vector();
@@ -108,7 +102,8 @@ impl Perturbation {
             vectors.rows().into_iter().map(|row| (1.0 - row.dot(&row)).max(0.0) + 1e-14).collect();
         let [square, noise] =
             [&error.with_copies, &peaks].map(|columns| largest_uncovered(columns, &uncovered));
-        let (rest, others) = (error.rest(values), (rank - values.len()) as f64);
+        // Directions that the shape shows to be null count too: E couples to them as to any other.
+        let (rest, others) = (error.rest(values), (vectors.nrows() - values.len()) as f64);
         let near = if next > 0.0 { others.min(rest / next) } else { 0.0 };
         let [trace, noise_trace] = [&error.with_copies, &peaks].map(|columns| uncovered.dot(columns));
         for (value, count) in [(next.max(0.0), near), (0.0, others - near)] {
@@ -168,7 +163,8 @@ impl Perturbation {
     /// `(‖Λ^-½ E Λ^-½‖ + λ / λₘᵢₙ)² Σ c² / Λ`. The eigensolver's error adds to c.
     pub fn after_newton_step(&self, place: usize, of_solver: f64) -> f64 {
         let own = &self.directions[place];
-        let others = Vec::from_iter(self.directions.iter().filter(|other| !other.is_measured).copied());
+        let others =
+            Vec::from_iter(self.directions[..self.known].iter().filter(|other| !other.is_measured).copied());
         let sums = Sums::of(&others, |other| other.value);
         let relative = |other: &Direction| {
             2.0 * (sums.along(other) / other.value).sqrt()

@@ -72,7 +72,7 @@ impl Covariance<'_> {
     fn perturbation<B: Backend>(&self, problem: &Problem<B>, found: &Found) -> Perturbation {
         let open = found.values.len().min(problem.most_rank());
         let (values, vectors) = (found.values.slice(s![..open]), found.vectors.slice(s![.., ..open]));
-        Perturbation::new(&self.error, values, vectors, found.next, problem.most_rank())
+        Perturbation::new(&self.error, values, vectors, found.next)
     }
 
     /// The discarded variance, if the columns that the vectors leave uncovered are small enough to resolve it.
