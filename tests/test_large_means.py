@@ -79,6 +79,17 @@ def test_the_float32_mean_of_wide_blocks_makes_no_component():
     assert_right_and_bounded(model, Exact(X, centre=True))
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_float32_mean_of_wide_blocks_leaves_no_residual(seed):
+    da = pytest.importorskip("dask.array")
+    rng = np.random.default_rng(seed)
+    X = (rng.standard_normal((94, 1)) @ rng.standard_normal((1, 626))).astype(np.float32)
+    model = sp.PCA(3).fit(da.from_array(X, (24, -1)))
+    exact = np.linalg.svd(X - X.mean(axis=0, dtype=np.float64), compute_uv=False)
+    assert_allclose(model.singular_values_, exact[:3], rtol=1e-3)
+    assert model.noise_variance_ == 0
+
+
 @pytest.mark.parametrize("holder", HOLDERS)
 @pytest.mark.parametrize("halflife", [40, 20, 15])
 def test_the_mean_of_observed_cells_that_weigh_little(holder, halflife, tmp_path):

@@ -166,7 +166,8 @@ fn measure_rest<B: Backend>(
     by_columns: bool,
 ) -> Result<f64> {
     let Problem { cx, backend, survey, plan, .. } = *problem;
-    let reading = &survey.reading.in_double();
+    // The problem may have a better mean than the survey.
+    let reading = &problem.reading.oriented(false).in_double();
     let measure = |spectrum: &Spectrum| {
         problem.log.step("residual");
         problem.pass().residual(cx, reading, spectrum.axes.double(cx)?.view())
