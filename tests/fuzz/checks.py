@@ -46,7 +46,10 @@ class Judge:
         stable = np.maximum(self.arithmetic, STABLE_EPS_MULTIPLE * self.eps * np.minimum(exact.s[0], own))
         gaps = np.abs(exact.s[:, None] - exact.s)
         self.stable = (stable * stable / np.maximum(gaps, stable + np.finfo(float).tiny)).max(axis=1)
-        stored = np.minimum(NULL_ROUNDINGS * exact.stored_eps * exact.along(exact.raw_norms), 0.011 * own)
+        # The null rule sees the computed axis, which float64 rounding has mixed with its neighbours.
+        angles = EPS64 * own / np.maximum(gaps, EPS64 * own + np.finfo(float).tiny)
+        raw = np.maximum(exact.along(exact.raw_norms), (angles * exact.along(exact.raw_norms)).max(axis=1))
+        stored = np.minimum(NULL_ROUNDINGS * exact.stored_eps * raw, 0.011 * own)
         self.null_level = np.maximum(2 * self.arithmetic, stored)
         # The reference's own error in a singular value.
         self.blur = 20 * EPS64 * exact.s + EPS64 / (100 if n < p else 500) * own
@@ -58,18 +61,20 @@ class Judge:
 
     def places(self, found):
         """The exact singular value that each found one above 0 stands for. Those between must be null."""
-        may_be_null = self.s <= self.null_level
-        places, place = [], 0
-        for left, value in zip(range(np.count_nonzero(found), 0, -1), found, strict=False):
-            while (
-                place + left < len(self.s)
-                and may_be_null[place]
-                and abs(self.s[place] - value) > 1e-4 * value
-                and abs(self.s[place + 1] - value) < abs(self.s[place] - value)
-            ):
-                place += 1
-            places.append(place)
-            place += 1
+        real = found[found > 0, None]
+        misses = np.abs(real - self.s) / np.maximum(real, self.s)
+        # The matching in order with the least misses. Skipping a real direction costs more than all.
+        through = np.cumsum(self.s > self.null_level) * (len(self.s) + 1.0)
+        before = np.r_[0, through[:-1]]
+        # costs[i][j] is the least for the first i + 1 values, if the last of them stands for s[j].
+        costs, earlier = [], np.zeros(len(self.s))
+        for miss in misses:
+            costs.append(earlier + before + miss)
+            earlier = np.r_[np.inf, np.minimum.accumulate(costs[-1] - through)[:-1]]
+        places = [costs.pop().argmin()] if costs else []
+        for cost in reversed(costs):
+            places.insert(0, (cost - through)[: places[0]].argmin())
+        place = places[-1] + 1 if places else 0
         skipped = np.delete(np.arange(max(place, len(found))), places)
         require(self.s[skipped], self.null_level[skipped], "a null direction")
         return np.array(places, int)

@@ -31,7 +31,7 @@ def long_svd(A):
     image = rounded @ basis
     cancels = s < 0.03 * np.linalg.norm(rounded, axis=0) @ np.abs(basis)
     image[:, cancels] = np.dot(tall, np.asfortranarray(basis[:, cancels], np.longdouble))
-    s, turn = jacobi_svd(image, False)
+    s, turn = jacobi_svd(image, is_wide)
     order = np.argsort(-s)
     if is_wide:
         return s[order], np.linalg.qr(image @ turn[:, order])[0]
