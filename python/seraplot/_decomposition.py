@@ -13,6 +13,7 @@ from . import _columns, _native, _output, _score_names, _sklearn
 from ._data import Data
 from ._estimator import Estimator, own_vars
 from ._input import is_plain
+from ._input.sparse import is_csr, sparse_matrix
 from ._model import Model, learned, settle, truncated
 from ._open import open_data
 from ._progress import Bar
@@ -90,9 +91,11 @@ class Decomposition(Estimator, Routing, ABC):
 
     def transform(self, X: Matrix) -> Any:
         """The scores of the rows of `X`, of shape (n, k)."""
-        if is_plain(X) and len(X) <= _FEW_ROWS and self._is_plain_model(stored := self._attributes()):
+        is_few = (is_plain(X) or is_csr(X)) and X.shape[0] <= _FEW_ROWS
+        if is_few and self._is_plain_model(stored := self._attributes()):
             try:
-                scores = _native.project(self._model(stored), False, quiet_call(self.n_jobs), X, 0)
+                rows = X if type(X) is np.ndarray else sparse_matrix(X)
+                scores = _native.project(self._model(stored), False, quiet_call(self.n_jobs), rows, 0)
             except (KeyError, TypeError, ValueError):
                 pass  # The general way reads what this one could not, or words the error.
             else:
@@ -275,7 +278,7 @@ class Decomposition(Estimator, Routing, ABC):
         return settle(attributes)
 
     def _is_plain_model(self, stored: dict[str, Any]) -> bool:
-        """Whether a plain array can skip the opening and checking, which take as long as a row's product."""
+        """Whether plain rows can skip the opening and checking, which take as long as a row's product."""
         return (
             self.device in ("auto", "cpu")
             and "feature_names_in_" not in stored

@@ -40,6 +40,8 @@ def save(model: Decomposition, path: Path) -> None:
     if "scale" in parameters:
         parameters["scale"] = read_scale(parameters["scale"])
     tree = {name: _as_fitted(name, value) for name, value in model._to_file().items()}
+    if "components_" in tree and np.isfortran(tree["components_"]):
+        tree["column_major"] = True
     arrays: dict[str, Array] = {}
     document = _take_arrays(tree | {"estimator": kind.__name__, "parameters": parameters}, "", arrays)
     _native.save_model(os.fsdecode(path), json.dumps(document), arrays)
@@ -118,6 +120,8 @@ def _build(tree: dict[str, Any]) -> Decomposition:
     del tree["format_version"]
     kind = ESTIMATORS[tree.pop("estimator")]
     parameters = tree.pop("parameters")
+    if tree.pop("column_major", False) and "components_" in tree:
+        tree["components_"] = np.asfortranarray(tree["components_"])
     if unknown := parameters.keys() - kind().get_params().keys():
         raise ValueError(
             f"{kind.__name__} has no parameter {min(unknown)!r} here; a newer seraplot may have saved it"

@@ -33,6 +33,10 @@ def is_sparse(X: Matrix) -> bool:
     return scipy_sparse is not None and bool(scipy_sparse.issparse(X))
 
 
+def is_csr(X: Matrix) -> bool:
+    return is_sparse(X) and X.format == "csr"
+
+
 def sparse_matrix(X: Matrix) -> tuple[Any, ...]:
     """`(shape, is_csr, (indptr, indices), data)`. The arrays of CSR and CSC are shared."""
     require_matrix(X.shape)
@@ -53,8 +57,8 @@ def checked_sparse(X: Matrix, name: str) -> Matrix:
 
     if not is_sparse(X):
         return scipy.sparse.csr_array(_floats(as_array(X, name)))
-    shape, is_csr, (indptr, indices), data = sparse_matrix(X)
-    kind = scipy.sparse.csr_array if is_csr else scipy.sparse.csc_array
+    shape, by_rows, (indptr, indices), data = sparse_matrix(X)
+    kind = scipy.sparse.csr_array if by_rows else scipy.sparse.csc_array
     return _with_checked_indices(kind((data, indices, indptr), shape))
 
 

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use seraplot::{
     Context, Floats, Operator, Options, Pca, PcaParams, Precision, Rank, Report, TruncatedSvd, Weighting,
+    converted,
 };
 
 use crate::arrays::{export, export_finite, export_matrix, largest};
@@ -182,7 +183,22 @@ pub fn fit_truncated_svd<'py>(
     let job = FitTruncatedSvd { rank: rank(n_components)?, options: settings.options()?, weighting };
     let (svd, precision) = run(py, &x, &call, job)?;
     let vectors = [svd.singular_values, svd.explained_variance, svd.explained_variance_ratio];
-    let fitted = attributes(py, &call, precision, svd.components.into(), vectors, svd.report)?;
+    let components = match x {
+        // Each entry of a sparse row then finds its k weights together.
+        Held::Sparse(..) => {
+            let by_feature = |cx: &Context| match precision {
+                Precision::Single => {
+                    converted(cx, svd.components.t()).map(|axes| Floats::Single(axes.reversed_axes()))
+                }
+                Precision::Double => {
+                    converted(cx, svd.components.t()).map(|axes| Floats::Double(axes.reversed_axes()))
+                }
+            };
+            call.run(py, by_feature)?
+        }
+        _ => svd.components.into(),
+    };
+    let fitted = attributes(py, &call, precision, components, vectors, svd.report)?;
     if let Some(scale) = svd.scale {
         fitted.set_item(intern!(py, "scale_"), export(py, scale, precision)?)?;
     }

@@ -4,17 +4,19 @@ use std::borrow::Cow;
 
 use ndarray::{Array1, ArrayView1, ArrayViewMut2, Axis};
 
-use super::products::{Product, Side, values_of};
+use super::products::{BATCH, Product, Side, values_of};
 use super::times::Weights;
-use crate::base::{Context, Error, Result, buffer, ensure_room, no_scratch, zeros};
-use crate::data::{Index, Sparse, with_lines};
+use crate::base::{Context, Error, Event, InstructionSet, Result, buffer, ensure_room, no_scratch};
+use crate::data::{Dense, Index, Sparse, with_lines};
 use crate::kernel::simd::Real;
 use crate::pass::{Affine, Centre, Centring, transform_in_either_float};
 
 /// Scores may be this many times smaller than the mean that is subtracted from them.
 const MAX_CANCELLATION: f64 = 1e4;
-/// The most entries whose weights are read in place.
+/// The most entries whose weights are read in place, if each weight lies in a cache line of its own.
 const FEW_ENTRIES: usize = 128;
+/// The most for each feature, if a feature's weights lie together.
+const FEW_PER_FEATURE: usize = 4;
 /// The size of the scores is that of most of this many rows.
 const SAMPLED_ROWS: usize = 16;
 
@@ -92,12 +94,22 @@ impl Sparse<'_> {
         mut out: ArrayViewMut2<T>,
     ) -> Result<()> {
         let by_rows = self.lines_are_rows != transposed;
+        let by_feature = !weights.weights.is_row_major();
         // Reading the weights where they lie costs less than packing those of the columns that are used.
-        if by_rows && !transposed && self.entries() <= FEW_ENTRIES {
-            let finite = self.multiply_few(cx, &a.columns, weights, out.view_mut())?;
+        let is_few = match by_feature {
+            true => self.entries() <= FEW_PER_FEATURE * self.dim()[1],
+            false => by_rows && self.entries() <= FEW_ENTRIES,
+        };
+        if is_few && !transposed {
+            let rows = if by_rows {
+                Cow::Borrowed(self)
+            } else {
+                Cow::Owned(self.to_canonical(cx)?.reoriented(cx)?)
+            };
+            let finite = rows.multiply_in_place(cx, &a.columns, weights, out.view_mut())?;
             return self.vouch::<T>(finite, !out.is_empty());
         }
-        let compact = if transposed { None } else { self.without_empty_columns(cx, 1)? };
+        let compact = if transposed || by_feature { None } else { self.without_empty_columns(cx, 1)? };
         let finite = if let Some((compact, kept)) = compact {
             compact.multiply_compact(cx, &a.columns, &kept, weights, out.view_mut())?
         } else {
@@ -107,33 +119,46 @@ impl Sparse<'_> {
         self.vouch::<T>(finite, !out.is_empty())
     }
 
-    /// The same for a few entries in rows, in float64.
-    fn multiply_few<T: Real>(
+    /// The same for rows in CSR, in float64, with the weights read where they lie.
+    fn multiply_in_place<T: Real>(
         &self,
         cx: &Context,
         features: &Side,
         weights: Weights,
-        mut out: ArrayViewMut2<T>,
+        out: ArrayViewMut2<T>,
     ) -> Result<bool> {
-        let bias = centred_bias(cx, features, weights)?;
-        let entries = Vec::from_iter((0..out.nrows()).map(|row| with_lines!(self, lines => lines.span(row))));
-        let (columns, values): (Vec<_>, Vec<_>) = with_lines!(self, lines => {
-            let (positions, values) = lines.entries(0..self.entries());
-            positions.iter().zip(values).map(|(j, value)| (j.at(), value.widen() * features.scale(j.at()))).unzip()
-        });
-        let mut gathered = zeros(out.ncols(), columns.len())?;
-        weights.weights.gather(&columns, gathered.view_mut());
-        let mut finite = true;
-        for (span, out) in entries.into_iter().zip(out.rows_mut()) {
-            let cells = gathered.as_slice().expect("it is row-major");
-            for (i, out) in out.into_slice().expect("the output is row-major").iter_mut().enumerate() {
-                let terms = cells[i * columns.len()..][span.clone()].iter().zip(&values[span.clone()]);
-                let sum = terms.fold(0.0, |sum, (weight, value)| sum + weight * value);
-                *out = T::of(sum * weights.gain.map_or(1.0, |gain| gain[i]) + bias[i]);
-                finite &= out.is_finite();
+        let (bias, k) = (centred_bias(cx, features, weights)?, out.ncols());
+        let scratch = || buffer::<f64>(2 * k);
+        let finite = cx.for_parts(self.flops(k), out, (Axis(0), 1), scratch, |scratch, rows, mut out| {
+            let (sums, spare) = scratch.split_at_mut(k);
+            let mut finite = true;
+            for (row, out) in rows.zip(out.rows_mut()) {
+                sums.fill(0.0);
+                with_lines!(self, lines => {
+                    let (positions, values) = lines.entries(lines.span(row));
+                    for (j, value) in positions.iter().zip(values) {
+                        let value = value.widen() * features.scale(j.at());
+                        add_feature::<T>(cx.simd, sums, value, (weights.weights.t(), j.at()), spare);
+                    }
+                });
+                weights
+                    .gain
+                    .iter()
+                    .for_each(|gain| sums.iter_mut().zip(*gain).for_each(|(sum, gain)| *sum *= gain));
+                let out = out.into_slice().expect("the output is row-major");
+                for ((out, sum), bias) in
+                    out.iter_mut().zip(&*sums).zip(bias.as_slice().expect("it is contiguous"))
+                {
+                    *out = T::of(sum + bias);
+                    finite &= out.abs() < T::infinity();
+                }
+                if row % BATCH == BATCH - 1 {
+                    cx.report(Event::Busy)?;
+                }
             }
-        }
-        Ok(finite)
+            Ok(finite)
+        })?;
+        Ok(!finite.contains(&false))
     }
 
     /// The same for a copy that has only the `kept` columns, so that the weights of the others are not packed.
@@ -163,6 +188,29 @@ impl Sparse<'_> {
         match features.shift.is_some() || features.scale.is_some() {
             true => plain.times_in_double(cx, self, self.lines_are_rows, weights, out),
             false => plain.times(cx, self, self.lines_are_rows, weights, out),
+        }
+    }
+}
+
+/// Adds `value` times row j of `by_feature` to `sums`. Every layout gives the same bits.
+fn add_feature<T: Real>(
+    set: InstructionSet,
+    sums: &mut [f64],
+    value: f64,
+    (by_feature, j): (Dense, usize),
+    spare: &mut [f64],
+) {
+    fn add<W: Real>(set: InstructionSet, sums: &mut [f64], value: f64, weights: &[W]) {
+        set.run(
+            #[inline(always)]
+            || sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += value * weight.widen()),
+        )
+    }
+    match by_feature.row_slice::<T>(j) {
+        Some(weights) => add(set, sums, value, weights),
+        None => {
+            by_feature.read_row(j, 0, spare);
+            add(set, sums, value, spare)
         }
     }
 }
