@@ -23,6 +23,8 @@ use crate::linalg::{cross_product, pack};
 
 /// Each stripe's result is as large as Q, and more of them would only add traffic.
 const MAX_STRIPES: usize = 64;
+/// The second product reads and writes all its sums for each tile, which this many rows repay.
+const LEAST_HEIGHT: usize = 32;
 
 /// Whether the vectors can run along the rows of A, so that a block of any width fills them.
 pub fn can_follow_rows(row_major: bool, row_bytes: usize) -> bool {
@@ -49,7 +51,11 @@ pub fn normal<T: Real>(
         b,
         q: pack(cx, if follows_rows { q.t() } else { q.view() })?,
         width,
-        height: b.tile_height().next_multiple_of(if follows_rows { dots::ROW_STEP } else { 1 }),
+        height: b.tile_height().max(LEAST_HEIGHT).next_multiple_of(if follows_rows {
+            dots::ROW_STEP
+        } else {
+            1
+        }),
         follows_rows,
         factors: factors.map(ArrayView1::reborrow),
         u: vector(0).map(|u| u.mapv(T::of).to_vec()),
