@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import scipy.sparse
 from accuracy import axis_error, decomposed, reference_spectrum
+from floor import floor_seconds
 from matrices import Unavailable
 from peers import MODULES, PEERS, SERAPLOT, Problem
 from race_picture import publish
@@ -27,8 +28,9 @@ LONGEST_FIT_SECONDS = 30.0
 ONE_RUN_BEYOND = 2
 STOP_BEYOND = 3
 SHORTEST_TIME_OUT_SECONDS = 2.0
-# A shared machine is slow for seconds at a time, so the leaders of each side get a second turn.
-SECOND_TURN_WITHIN = 1.25
+# A shared machine is slow for seconds at a time, so the leaders of each side alternate for more turns.
+FURTHER_TURNS = 3
+LEADERS_WITHIN = 1.25
 ITERATIVE_PEERS = {"torch pca_lowrank", "scipy propack", "statgpu randomized"}
 GRAM_PEERS = {"numpy recipe", "scikit-learn covariance_eigh", "statgpu", "faiss"}
 
@@ -58,9 +60,9 @@ def race(workers, workload, contenders, budget=BUDGET_SECONDS, in_detail=True):
     for contender in contenders:
         installed = contender.installed
         results[contender.name] = run(contender, in_detail) if installed else Result(note="not installed")
-    for contender in contenders:
+    for contender in (FURTHER_TURNS if in_detail else 1) * contenders:
         first, leader = results[contender.name], best[contender.library == "seraplot"]
-        if first.seconds and (contender is SERAPLOT or first.seconds < SECOND_TURN_WITHIN * leader):
+        if first.seconds and (contender is SERAPLOT or first.seconds < LEADERS_WITHIN * leader):
             first.seconds = min(first.seconds, run(contender, False).seconds or math.inf)
     for contender in contenders:
         result = results[contender.name]
@@ -116,15 +118,17 @@ def print_summary(outcomes, avx2):
     column, ratios = MODES.index(mode(avx2)), {}
     print_header(
         *("Workload", "seraplot, ms", "Fastest peer", "Its ms", "Ratio", "Target"),
-        *("Error", "Its error", "Extra MB", "Its extra MB"),
+        *("Floor, ms", "Error", "Its error", "Extra MB", "Its extra MB"),
     )
     for workload, results in outcomes.items():
         name = fastest_peer(results)
         ours, theirs = results.get(SERAPLOT.name, Result()), results.get(name, Result())
         ratio = theirs.seconds / ours.seconds if ours.seconds and theirs.seconds else None
         target = workload.targets[column]
+        floor = None
         if ratio:
             ratios[workload.name] = ratio
+            floor = floor_seconds(workload, workload.load(), len(ours.axes))
         print_row(
             workload.name,
             ours.note or milliseconds(ours.seconds),
@@ -132,6 +136,7 @@ def print_summary(outcomes, avx2):
             milliseconds(theirs.seconds),
             f"{ratio:.1f}x" if ratio else "",
             against(ratio, target) if ratio else f"{target:g}x",
+            milliseconds(floor),
             scientific(ours.error),
             scientific(theirs.error),
             megabytes(ours.extra_bytes),
