@@ -89,6 +89,32 @@ def test_null_axes_complete_the_basis(shape, rank):
     assert_close(U * s @ Vt, X, 1e-13)
 
 
+@pytest.mark.parametrize("last", [0.3, 1e-3, 1e-9, 1e-30])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 2e-6)])
+@pytest.mark.parametrize("k", [None, 35, 4])
+def test_left_vectors_of_wide_data_are_the_images_of_the_axes(last, dtype, tolerance, k):
+    X = planted(60, 300, np.geomspace(1, last, 59)).astype(dtype)
+    U, s, Vt = (factor.astype(np.float64) for factor in sp.svd(X, k))
+    assert_orthonormal(U.T, tolerance)
+    assert_orthonormal(Vt, 100 * tolerance)
+    assert_allclose(X @ Vt.T, U * s, rtol=0, atol=tolerance)
+    assert_allclose(s, np.linalg.svd(X.astype(np.float64), compute_uv=False)[:k], rtol=1e-4, atol=tolerance)
+
+
+def test_an_empty_row_of_wide_data_has_scores_of_zero():
+    X = gaussian(0, 20, 300)
+    X[7] = 0
+    assert not sp.TruncatedSVD(None).fit_transform(X)[7].any()
+
+
+def test_a_spectrum_that_fades_into_rounding_goes_to_qr():
+    s = np.geomspace(1, 1e-30, 99)
+    model = sp.TruncatedSVD(None).fit(planted(100, 5_000, s))
+    assert "qr" in model.report_.steps
+    assert "refinement" not in model.report_.steps
+    assert_allclose(model.singular_values_[:99], s, rtol=1e-7, atol=1e-13)
+
+
 def long_rows(kind):
     X = gaussian(0, 48, 3_000)
     if kind == "loud column":

@@ -27,18 +27,20 @@ pub fn combinations<T: Real, U: Real>(
     coarse: usize,
 ) -> Result<Array2<U>> {
     let [n, p] = a.shape;
-    let k = q.ncols();
+    let mut out = cx.zeros(q.ncols(), p)?;
+    // Null directions come last, with weights of zero.
+    let k = q.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0)).map_or(0, |last| last + 1);
+    let coarse = coarse.min(k);
     // Many sums would not stay in cache beside a wide tile, and they repay a deeper one.
     let lines = if k <= FEW_SUMS { LINES } else { LINES / 4 };
     let width = lines * LINE / size_of::<T>();
     let height = n.div_ceil(n.div_ceil(TILE_BYTES / (lines * LINE)).max(1));
-    let (first, rest) = q.reversed_axes().split_at(Axis(0), coarse);
+    let (first, rest) = q.slice_move(s![.., ..k]).reversed_axes().split_at(Axis(0), coarse);
     let (coarse_weights, weights) = (pack::<U>(cx, first)?, pack::<T>(cx, rest)?);
-    let mut out = cx.zeros(k, p)?;
     cx.begin_pass(p);
     cx.for_parts(
         2.0 * n as f64 * p as f64 * (k + 8) as f64,
-        out.view_mut(),
+        out.slice_mut(s![..k, ..]),
         (Axis(1), width),
         || Ok(([(); 3].map(|()| Tile::empty()), [(); 2].map(|()| Tile::empty()))),
         |([tile, spare, sums], [coarse_tile, coarse_sums]), task, mut out| {

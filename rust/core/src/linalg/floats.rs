@@ -5,7 +5,7 @@ use ndarray::{Array2, ArrayView2, CowArray, Ix2, s};
 use super::converted;
 use crate::base::{Context, Result};
 
-/// A row-major matrix of either float type.
+/// A matrix of either float type.
 #[derive(Clone, Debug)]
 pub enum Floats {
     /// float32.

@@ -92,6 +92,7 @@ impl Pca {
             centre: true,
             standardize: params.scale || weighting.is_patterson(),
             want: params.rank.want([n, p], element.precision()),
+            takes_scores: true,
         };
         let Decomposition { survey, spectrum, discarded, report, .. } =
             decompose(cx, op, goal, weighting, &params.options)?;

@@ -8,7 +8,7 @@ use crate::linalg;
 use crate::linalg::{copy, cross_product, matmul};
 use crate::pass::Operator;
 use crate::solver::bounds::weighted_squares;
-use crate::solver::{Decomposition, Goal, Options, Spectrum, Weighting, decompose, other_side};
+use crate::solver::{Decomposition, Goal, Options, Spectrum, Weighting, decompose, left_vectors, other_side};
 
 /// `X ≈ u diag(s) vt`.
 #[derive(Clone, Debug)]
@@ -38,18 +38,22 @@ pub fn svd(
     }
     let rank = k.map_or(Rank::All, Rank::Count);
     rank.check(shape, false)?;
+    let precision = op.facts().element.precision();
     let goal =
-        Goal { centre: false, standardize: false, want: rank.want(shape, op.facts().element.precision()) };
+        Goal { centre: false, standardize: false, want: rank.want(shape, precision), takes_scores: true };
     let weighting = Weighting { column_epsilons, ..Default::default() };
     weighting.counted_shape(shape)?;
     let Decomposition { survey, spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
     let (rank, mut singular, mut axes) = (spectrum.rank(), spectrum.singular, spectrum.axes.into_double(cx)?);
-    let (mut u, r) = other_side(cx, op, &survey.reading, axes.t(), &singular, 0)?;
+    let (mut u, r) = match spectrum.scores {
+        Some(scores) => left_vectors(cx, scores, &singular, precision)?,
+        None => other_side(cx, op, &survey.reading, axes.t(), &singular, 0)?,
+    };
     let roundings = match is_graded {
         true => (weighted_squares(axes.t(), survey.null.column_squares()) + singular.pow2()).sqrt(),
         false => Array1::from_elem(singular.len(), singular[0]),
     };
-    let limits = roundings * (SLACK * op.facts().element.precision().epsilon().max(1e-15));
+    let limits = roundings * (SLACK * precision.epsilon().max(1e-15));
     // R is upper triangular, and its columns for null directions are zeros.
     let is_off = |&i: &usize| {
         (r[[i, i]] - singular[i]).abs() > limits[i]

@@ -50,8 +50,9 @@ impl TruncatedSvd {
         let mut want = rank.want(shape, precision);
         let mut earlier: Option<Report> = None;
         let (Decomposition { survey, spectrum, report, .. }, scatters, ratios) = loop {
-            let mut found =
-                decompose(cx, op, Goal { centre: false, standardize: false, want }, weighting, options)?;
+            // Scores from the eigenvectors would give an empty row rounding in place of zeros.
+            let goal = Goal { centre: false, standardize: false, want, takes_scores: false };
+            let mut found = decompose(cx, op, goal, weighting, options)?;
             if let Some(earlier) = earlier {
                 found.report.follow(earlier);
             }

@@ -177,8 +177,8 @@ pub fn missed_energy(values: &Array1<f64>, errors: &Array1<f64>) -> f64 {
             .fold(0.0, |sum, &value, &error| sum + if value > error { error * error / value } else { 0.0 })
 }
 
-/// Derived: how many leading eigenvectors u have images `A u / s` that are orthonormal as they are, if those are
-/// formed in this precision. An earlier image overlaps the j-th by `uᵢᵀE uⱼ / (sᵢ sⱼ)`, and so leaks up to `‖E‖ / λⱼ`
+/// Derived: how many leading eigenvectors u have images `A u / s` that overlap by less than `tolerance`, if those
+/// are formed in this precision. An earlier image overlaps the j-th by `uᵢᵀE uⱼ / (sᵢ sⱼ)`, and so leaks up to `‖E‖ / λⱼ`
 /// into its scores. The bound on a small eigenvalue alone may be far below `‖E‖`.
 /// See [`Solution::coupling`](super::problem::Solution).
 pub fn orthonormal_images(
@@ -186,14 +186,14 @@ pub fn orthonormal_images(
     errors: &Array1<f64>,
     coupling: Option<f64>,
     precision: Precision,
-    model: Precision,
+    tolerance: f64,
 ) -> usize {
     let largest = values.first().map_or(0.0, |first| first.abs());
     let mut norm = coupling.unwrap_or(EIGENSOLVER_ROUNDINGS * precision.epsilon() * largest);
     let is_sound = |&(value, &error): &(&f64, &f64)| {
         let own = norm.max(error);
         norm = coupling.unwrap_or(own);
-        own < tolerable_overlap(model) * value
+        own < tolerance * value
     };
     values.iter().zip(errors).take_while(is_sound).count()
 }
@@ -208,6 +208,11 @@ pub fn allows_float32_image(largest: f64, singular: f64) -> bool {
 /// The bound on the overlap of two axes that is left as it is. In float64 the true one is a hundred times less.
 pub fn tolerable_overlap(model: Precision) -> f64 {
     f64::max(1e-8, 8.0 * model.epsilon())
+}
+
+/// The bound on `‖E‖ / λ` below which the eigenvectors of wide data give its scores to a model's rounding.
+pub fn tolerable_residual(model: Precision) -> f64 {
+    f64::max(1e-11, 8.0 * model.epsilon())
 }
 
 /// The least eigenvalue that a float64 Gram matrix can hold, as a share of the largest.

@@ -28,19 +28,21 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
     let singular = values.mapv(|value| value.max(0.0).sqrt());
     let by_columns = !plan.transposed && solver != Solver::Randomized;
     let null_level = survey.null.certain_level(singular.first().copied().unwrap_or(0.0), by_columns);
-    let has_rest = singular.len() < problem.most_rank();
+    let has_rest = singular.len() < problem.survey.most_rank();
     let mut scores = None;
     let axes = if plan.transposed {
         problem.log.step("axes");
         let mut reading = problem.reading.clone();
         reading.precision = precision;
         let real = singular.mapv(|value| if value > null_level { value } else { 0.0 });
-        let sound = bounds::orthonormal_images(&values, &errors, coupling, precision, survey.precision);
-        // Nothing more is derived from these axes, so they need no more digits than the model has.
-        let are_final = survey.goal.centre
-            && real.iter().skip(sound).all(|&value| value == 0.0)
+        let within = |tolerance| bounds::orthonormal_images(&values, &errors, coupling, precision, tolerance);
+        let sound = within(bounds::tolerable_overlap(survey.precision));
+        // Nothing that cancels is derived from these axes, so they need no more digits than the model has.
+        let are_final = real.iter().skip(sound).all(|&value| value == 0.0)
             && (!has_rest || discarded.is_some_and(|rest| survey.null.is_real_rest(rest)));
-        let narrow = match are_final && survey.precision == Precision::Single && p >= LONG_AXES * real.len() {
+        let are_alike = real.last().is_some_and(|&last| bounds::allows_float32_image(real[0], last));
+        let suits_float32 = are_alike || (survey.goal.centre && p >= LONG_AXES * real.len());
+        let narrow = match are_final && survey.precision == Precision::Single && suits_float32 {
             true => float32_axes(problem, vectors.view(), &real)?,
             false => None,
         };
@@ -51,11 +53,11 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
                 (axes.reversed_axes().into(), factor)
             }
         };
-        if spans_scores(problem, &values, &errors) {
+        if spans_scores(problem, values.len(), within(bounds::tolerable_residual(survey.precision))) {
             // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
             let product = matmul(cx, vectors.view(), factor.t())?;
             let means = product.sum_axis(Axis(0)) / n as f64;
-            scores = Some(product - means);
+            scores = Some(if survey.goal.centre { product - means } else { product });
         }
         axes
     } else {
@@ -117,16 +119,14 @@ fn is_null_rest<B: Backend>(problem: &Problem<B>, rest: f64, spectrum: &Spectrum
         ))
 }
 
-/// Whether the eigenvectors U of wide, centred data span its scores to rounding: they are all there are, or their
-/// residuals are that small.
-fn spans_scores<B: Backend>(problem: &Problem<B>, values: &Array1<f64>, errors: &Array1<f64>) -> bool {
-    const ROUNDING: f64 = 1e-11;
-    let n = problem.plan.dimension;
-    let is_whole = values.len() == n && problem.most_rank() + 1 == n;
-    let is_exact = || errors.iter().zip(values).all(|(&error, value)| error < ROUNDING * value);
+/// Whether `count` eigenvectors U of wide data span its scores to rounding, if those are wanted: they are all there
+/// are, or all are among the `exact` ones, whose residuals are that small.
+fn spans_scores<B: Backend>(problem: &Problem<B>, count: usize, exact: usize) -> bool {
+    let (n, goal) = (problem.plan.dimension, problem.survey.goal);
+    let is_whole = count == n && problem.survey.most_rank() + usize::from(goal.centre) == n;
     // Weights and filled gaps make the rows of A differ from those that are projected.
     let has_plain_rows = problem.reading.weights.is_none() && problem.reading.gaps.is_none();
-    problem.survey.goal.centre && has_plain_rows && !values.is_empty() && (is_whole || is_exact())
+    goal.takes_scores && has_plain_rows && count > 0 && (is_whole || exact == count)
 }
 
 /// Finds tiny eigenvalues again, by Rayleigh-Ritz on all the vectors. What rounding leaves of a large direction in

@@ -32,7 +32,7 @@ pub(crate) use bounds::SVD_ROUNDINGS;
 pub(crate) use driver::{Decomposition, decompose};
 pub(crate) use null::{CANCELLATION, GRADED, NULL_SHARE, SPARE_COLUMNS, STORED_ROUNDINGS};
 pub use options::{Options, Solver};
-pub(crate) use other_side::other_side;
+pub(crate) use other_side::{left_vectors, other_side};
 pub use report::Report;
 pub use spectrum::flip_signs;
 pub(crate) use spectrum::{Spectrum, sign};

@@ -4,8 +4,8 @@ use ndarray::{Array1, Array2, ArrayView2, Order, s};
 
 use super::bounds;
 use super::problem::{Data, Problem};
-use crate::base::{Context, Result, zeros};
-use crate::linalg::{Backend, NearlyOrthonormal, Random, complement, converted, copy};
+use crate::base::{Context, Precision, Result, zeros};
+use crate::linalg::{Backend, Cpu, NearlyOrthonormal, Random, complement, converted, copy};
 use crate::pass::Reading;
 
 /// Q and R of `A vectors`: the singular vectors of the other side. A null direction, whose singular value is
@@ -18,8 +18,6 @@ pub fn other_side<B: Backend>(
     singular: &Array1<f64>,
     sound: usize,
 ) -> Result<(Array2<f64>, Array2<f64>)> {
-    /// Singular values down to this share of the first count as large.
-    const LARGE: f64 = 1e-3;
     let len = reading.shape(op.facts().shape)[0];
     if singular.is_empty() {
         return Ok((zeros(len, 0)?, zeros(0, 0)?));
@@ -33,15 +31,34 @@ pub fn other_side<B: Backend>(
         diagonal.diag_mut().assign(&gains);
         op.backend().combine(cx, None, &[op.times(cx, reading, vectors)?], diagonal.view())?
     };
-    // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
-    let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
-    let slack = if has_small { 0.0 } else { 16.0 * op.facts().element.precision().epsilon().max(1e-14) };
     // The axes of wide data end as the rows of a row-major matrix.
     let order = if reading.transposed { Order::ColumnMajor } else { Order::RowMajor };
-    let rank = singular.iter().rposition(|&value| value > 0.0).map_or(0, |last| last + 1);
-    let known = NearlyOrthonormal { shape: [len, singular.len()], unchecked: sound.min(rank)..rank, slack };
+    let known = unit_images(len, singular, sound, op.facts().element.precision());
     let (q, r) = known.straighten(cx, op.backend(), image, order)?;
     Ok((q, r * singular))
+}
+
+/// [`other_side`] from the scores `A V` themselves, for a model of this precision.
+pub fn left_vectors(
+    cx: &Context,
+    scores: Array2<f64>,
+    singular: &Array1<f64>,
+    model: Precision,
+) -> Result<(Array2<f64>, Array2<f64>)> {
+    let known = unit_images(scores.nrows(), singular, 0, model);
+    let (q, r) = known.straighten(cx, &Cpu, copy(scores.view())? * &gains(singular), Order::RowMajor)?;
+    Ok((q, r * singular))
+}
+
+/// What is known of the images `A u / s` of this length, and how far from orthonormal a model may keep them.
+fn unit_images(len: usize, singular: &Array1<f64>, sound: usize, model: Precision) -> NearlyOrthonormal {
+    /// Singular values down to this share of the first count as large.
+    const LARGE: f64 = 1e-3;
+    // Whitening and ridge regression magnify what leaks into a small direction, so none of that may stay.
+    let has_small = singular.iter().any(|&value| value > 0.0 && value <= LARGE * singular[0]);
+    let slack = if has_small { 0.0 } else { 16.0 * model.epsilon().max(1e-14) };
+    let rank = singular.iter().rposition(|&value| value > 0.0).map_or(0, |last| last + 1);
+    NearlyOrthonormal { shape: [len, singular.len()], unchecked: sound.min(rank)..rank, slack }
 }
 
 /// The axes of wide data as the rows of a float32 matrix, if the operator can write them so. They are as large as X

@@ -457,6 +457,12 @@ impl Plan {
         self.graded(directions, has_vectors) + self.widening() * (passes + share * share * self.costs.gram)
     }
 
+    /// What refinement adds if the images of those directions are too far from orthogonal for Cholesky QR.
+    pub fn qr_of_images(&self, directions: usize) -> f64 {
+        let share = directions as f64 / self.dimension as f64;
+        self.widening() * (0.5 * self.pass(directions) + QR_OVER_GRAM * share * share * self.costs.gram)
+    }
+
     pub fn qr(&self) -> f64 {
         self.widening() * (self.costs.read + QR_OVER_GRAM * self.costs.gram) + 3.0 * self.eigh_all
     }

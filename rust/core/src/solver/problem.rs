@@ -77,15 +77,6 @@ impl<'a, B: Backend> Problem<'a, B> {
         Ok(())
     }
 
-    /// The most eigenvalues that can be above zero. Constant columns, and the last direction of n centred rows,
-    /// are known to be null.
-    pub fn most_rank(&self) -> usize {
-        self.survey
-            .null
-            .varying_columns()
-            .min(self.survey.moments.rows - usize::from(self.survey.goal.centre))
-    }
-
     /// `AᵀA Q` for vectors on the host.
     pub fn normal(&self, reading: &Reading, q: ArrayView2<f64>) -> Result<Array2<f64>> {
         self.backend.download(self.pass().normal(self.cx, reading, &self.backend.upload(self.cx, q)?)?)

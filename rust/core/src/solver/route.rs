@@ -92,6 +92,9 @@ pub struct Doubt {
     pub too_noisy: bool,
     /// Whether the next one is lost in the rounding altogether, as a null direction's is.
     pub next_is_lost: bool,
+    /// Whether the later ones fall into the rounding of float64 with no gap. The images of their vectors are then far
+    /// from orthogonal.
+    pub fades: bool,
     /// Whether float32 products of the data would resolve the last wanted one.
     pub float32_resolves: bool,
     /// Whether some columns are so small that the matrix may hold it after all.
@@ -184,6 +187,8 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
     let float64_helps = !(can_refine && doubt.next_is_lost && 4 * doubtful <= plan.dimension);
     // Large columns spoil a float32 Gram matrix long before they spoil float32 products.
     let krylov_runs = if is_single && doubt.float32_resolves { 1.0 } else { 2.0 };
+    let refinement = plan.refinement(doubtful, doubt.has_all_vectors)
+        + if doubt.fades { plan.qr_of_images(doubtful) } else { 0.0 };
     let table = [
         (
             Step::Gram(Arithmetic::Float(Precision::Double)),
@@ -196,7 +201,7 @@ fn remedies<'a>(plan: &Plan, history: &'a [Attempt]) -> impl Iterator<Item = (St
             doubt.measurable.map_or(0.0, |size| plan.measurement(size)),
         ),
         (Step::Graded, !is_single && doubt.may_be_graded, plan.graded(doubtful, doubt.has_all_vectors)),
-        (Step::Refinement, can_refine, plan.refinement(doubtful, doubt.has_all_vectors)),
+        (Step::Refinement, can_refine, refinement),
         (krylov(plan, history), is_auto && !plan.fills_space(), krylov_runs * plan.krylov()),
         (Step::Qr, is_auto || plan.is_graded, plan.qr()),
     ];
@@ -235,7 +240,7 @@ mod tests {
         // SAFETY: with zero strides every cell is this one value.
         let x = unsafe { Dense::from_raw(cell, shape, [0, 0], element) };
         let reading = Reading::plain(element.precision()).oriented(shape[0] < shape[1]);
-        let goal = Goal { centre: true, standardize: false, want: Want::Count(k) };
+        let goal = Goal { centre: true, standardize: false, want: Want::Count(k), takes_scores: false };
         Plan::new(&Context::default(), &x, &reading, goal, &Options { solver, ..Options::default() })
             .without_int16()
     }
@@ -274,6 +279,7 @@ mod tests {
             sound,
             too_noisy: false,
             next_is_lost: false,
+            fades: false,
             float32_resolves: false,
             may_be_graded: false,
             measurable: None,
@@ -302,6 +308,9 @@ mod tests {
             (&tall32, &[in_single(doubt(Single, 10))], Gram(Float(Double))),
             (&tall32, &[in_single(Doubt { next_is_lost: true, ..doubt(Single, 99) })], Refinement),
             (&tall64, &[in_double(doubt(Double, 99))], Refinement),
+            (&tall64, &[in_double(doubt(Double, 10))], Refinement),
+            (&tall64, &[in_double(Doubt { fades: true, ..doubt(Double, 10) })], Qr),
+            (&tall64, &[in_double(Doubt { fades: true, ..doubt(Double, 90) })], Refinement),
             (&tall64, &[in_double(mixed_units)], Graded),
             (&tall64, &[(Gram(Float(Double)), Overlapping)], Graded),
             (&tall64, &[in_double(mixed_units), (Graded, InDoubt(mixed_units))], Refinement),

@@ -7,10 +7,8 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayViewMut2, Axis, s};
 use super::Survey;
 use crate::base::{Context, Result, zeros};
 use crate::kernel::simd::Real;
-use crate::linalg::{Cpu, Floats, Random, copy, descending, orthonormalize, select_columns};
+use crate::linalg::{Cpu, Floats, Random, converted, copy, descending, orthonormalize, select_columns};
 
-/// Columns of the axes that are transposed at a time, so that their lines stay in cache.
-const STRIP: usize = 256;
 /// Axes that are this near to orthonormal stay as they are.
 const ORTHONORMAL: f64 = 1e-12;
 
@@ -44,8 +42,9 @@ impl Spectrum {
             Floats::Double(axes) => settle(cx, &mut singular, axes, survey, by_columns),
         }?;
         let (signs, cleared): (Vec<f64>, Vec<f64>) = changes.into_iter().unzip();
-        let null_energy = (found - &singular).pow2().sum();
         let order = descending(&singular);
+        order.iter().skip(survey.most_rank()).for_each(|&i| singular[i] = 0.0);
+        let null_energy = (found - &singular).pow2().sum();
         if let Some(left) = left {
             *left *= &Array1::from(signs);
             if !order.is_sorted() {
@@ -78,6 +77,7 @@ impl Spectrum {
         self.singular.slice_collapse(s![..count]);
         self.axes = self.axes.first_rows(count);
         self.order.truncate(count);
+        self.scores.iter_mut().for_each(|scores| scores.slice_collapse(s![.., ..count]));
         self
     }
 }
@@ -92,7 +92,7 @@ fn settle<T: Real>(
     by_columns: bool,
 ) -> Result<Vec<(f64, f64)>> {
     if !axes.is_standard_layout() {
-        *axes = row_major(cx, axes)?;
+        *axes = converted(cx, axes.view())?;
     }
     let largest = (!by_columns).then(|| singular.fold(0.0, |largest, &value| value.max(largest)));
     let squares = survey.null.column_squares();
@@ -118,16 +118,6 @@ fn settle<T: Real>(
         );
         Ok((sign.widen(), cleared))
     })
-}
-
-fn row_major<T: Real>(cx: &Context, matrix: &Array2<T>) -> Result<Array2<T>> {
-    let mut copy = cx.zeros(matrix.nrows(), matrix.ncols())?;
-    let strips = matrix.axis_chunks_iter(Axis(1), STRIP).zip(copy.axis_chunks_iter_mut(Axis(1), STRIP));
-    cx.map(cx.threads_for(100.0 * matrix.len() as f64), strips, |(strip, mut copy)| {
-        copy.rows_mut().into_iter().zip(strip.rows()).for_each(|(mut copy, row)| copy.assign(&row));
-        Ok(())
-    })?;
-    Ok(copy)
 }
 
 /// Makes the entry of largest magnitude in each row of `leading` positive, and flips the same rows of

@@ -26,6 +26,8 @@ pub struct Goal {
     /// Whether each column is divided by a spread that the survey finds.
     pub standardize: bool,
     pub want: Want,
+    /// Whether the caller has a use for [`Spectrum::scores`](super::Spectrum::scores).
+    pub takes_scores: bool,
 }
 
 /// What is known of the columns. Everything is in scaled units unless it says otherwise.
@@ -175,6 +177,12 @@ impl Survey {
     /// The sum of all eigenvalues: the squared norm of the matrix to decompose.
     pub fn energy(&self) -> f64 {
         self.null.column_squares().sum()
+    }
+
+    /// The most eigenvalues that can be above zero. Constant columns, and the last direction of n centred rows,
+    /// are known to be null.
+    pub fn most_rank(&self) -> usize {
+        self.null.varying_columns().min(self.moments.rows - usize::from(self.goal.centre))
     }
 
     /// What a solver must find. Without centring, the mean may take up some of each eigenvalue.

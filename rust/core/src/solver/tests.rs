@@ -187,7 +187,7 @@ fn the_plan_knows_how_many_vectors_krylov_needs() {
     let (cx, x) = (&Context::default(), sample(2400, 800, 0.5));
     let (op, reading) = (Dense::from(x.view()), Reading::plain(Precision::Double));
     for k in [2, 10, 40] {
-        let goal = Goal { centre: true, standardize: false, want: Want::Count(k) };
+        let goal = Goal { centre: true, standardize: false, want: Want::Count(k), takes_scores: false };
         let plan = Plan::new(cx, &op, &reading, goal, &Options::default());
         let block = plan.krylov_block(&op.costs(cx, &reading));
         let vectors = (report(&x, Rank::Count(k), Solver::Krylov).passes - 1) * block;

@@ -25,7 +25,7 @@ impl Covariance<'_> {
     pub fn solve_graded<B: Backend>(&mut self, problem: &Problem<B>) -> Result<Outcome> {
         let (mut pairs, doubt) = self.take_all_pairs(problem)?;
         let promise = problem.plan.promise;
-        let rank = problem.most_rank().min(pairs.values.len());
+        let rank = problem.survey.most_rank().min(pairs.values.len());
         let mut errors = Array1::zeros(pairs.values.len());
         let mut sound = 0;
         let mut projection_error = 0.0;

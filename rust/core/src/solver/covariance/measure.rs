@@ -43,7 +43,7 @@ impl Bounds {
         let of_solver = &found.errors.slice(s![..values.len()]) + eigensolver_error(found.values[0]);
         let errors = perturbation.errors(problem.cx)? + of_solver;
         let (rest, rest_error) = perturbation.rest(&errors);
-        let discarded = match values.len() < problem.most_rank() {
+        let discarded = match values.len() < problem.survey.most_rank() {
             true => (rest_error <= problem.plan.promise * rest).then_some(rest),
             false => Some(0.0),
         };
@@ -70,7 +70,7 @@ impl Bounds {
 impl Covariance<'_> {
     /// The bound for each of the vectors that are not known to be null, given their values in the matrix.
     fn perturbation<B: Backend>(&self, problem: &Problem<B>, found: &Found) -> Perturbation {
-        let open = found.values.len().min(problem.most_rank());
+        let open = found.values.len().min(problem.survey.most_rank());
         let (values, vectors) = (found.values.slice(s![..open]), found.vectors.slice(s![.., ..open]));
         Perturbation::new(&self.error, values, vectors, found.next)
     }
@@ -133,7 +133,8 @@ impl Covariance<'_> {
         let Problem { cx, survey, plan, .. } = *problem;
         let Measurement { mut found, places, lost } =
             self.measurement.take().expect("the verdict offered one");
-        let (first_lost, open) = (found.values.len() - lost, found.values.len().min(problem.most_rank()));
+        let (first_lost, open) =
+            (found.values.len() - lost, found.values.len().min(problem.survey.most_rank()));
         if lost > 0 {
             decouple_lost(problem, &mut found, &places, first_lost)?;
         }

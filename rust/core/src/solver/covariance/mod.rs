@@ -87,7 +87,7 @@ impl<'a> Covariance<'a> {
             return Ok(Err(Verdict::NeedsCorrection));
         }
         let found = self.leading(problem, problem.keep, plan.gram_tol)?;
-        let open = found.values.len().min(problem.most_rank());
+        let open = found.values.len().min(problem.survey.most_rank());
         let unknown = found.values.slice(s![..open]);
         let quantization = self.error.quantization(unknown);
         let too_noisy =
@@ -135,6 +135,7 @@ impl<'a> Covariance<'a> {
                 sound,
                 too_noisy,
                 next_is_lost: values[sound] <= rounding,
+                fades: self.error.precision == Precision::Double && (last..values[sound]).contains(&rounding),
                 float32_resolves: KRYLOV_FLOOR * Precision::Single.epsilon() * values[0] <= plan.tol * last,
                 may_be_graded: self.error.rounding_along(least_square) <= plan.promise * (last + rounding),
                 measurable: self.measurable(),
