@@ -5,7 +5,6 @@ use ndarray::{Array2, ArrayView2};
 use super::load::Loader;
 use crate::base::{Context, Result, Stripes, chunks};
 use crate::kernel::gemm::{Update, gemm};
-use crate::kernel::prefetch::Prefetch;
 use crate::kernel::tile::Tile;
 use crate::linalg::{MAX_CALLERS, Triangle, factor_from_gram, mirror_lower, stack_factors};
 
@@ -35,8 +34,9 @@ pub fn factor(cx: &Context, a: &Loader<f64>, q: Option<ArrayView2<f64>>) -> Resu
             for rows in chunks(stripe, a.tile_height()) {
                 let mut block = a.load(rows.clone(), 0..p, tile)?;
                 if let Some(q) = &q {
+                    let ahead = &mut a.ahead(rows.end..rows.end + rows.len(), 0..p, block.len() * width);
                     image.reshape(rows.len(), width)?;
-                    gemm(cx.simd, image.view_mut(), Update::Replace, block, q.panel(), &mut Prefetch::none());
+                    gemm(cx.simd, image.view_mut(), Update::Replace, block, q.panel(), ahead);
                     block = image.view();
                 }
                 triangle.add(cx, block)?;

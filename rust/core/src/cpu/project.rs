@@ -60,12 +60,13 @@ pub fn apply<T: Real>(cx: &Context, a: &Loader<T>, map: &Affine, mut out: ArrayV
     let Weights(panels) = Weights::<T>::pack(cx, map.weights, map.gain.as_ref(), panel_width)?;
     let [line, all] = TILE_BYTES.map(|bytes| bytes / size_of::<T>());
     let width = p.div_ceil(p.div_ceil(if a.row_major { line } else { line / 4 }).max(1)).max(1);
-    // A narrow tile stays in the first-level cache. Many weights come from a far one, which more rows repay.
-    let height = (all / width)
-        .clamp(if k > panel_width { 8 } else { 4 } * ROW_STEP, if a.row_major { 8 } else { 16 } * ROW_STEP)
-        / ROW_STEP
-        * ROW_STEP;
+    // A narrow tile stays in the first-level cache.
+    let height =
+        (all / width).clamp(4 * ROW_STEP, if a.row_major { 8 } else { 16 } * ROW_STEP) / ROW_STEP * ROW_STEP;
     let in_place = a.suits_in_place(k);
+    // Many weights lie in a far cache, so these panels each fetch the next. The last two fetch the next tile, which
+    // would otherwise crowd this one out.
+    let early = panels.len().saturating_sub(2);
     cx.begin_pass(n);
     let finite = cx.for_parts(
         2.0 * n as f64 * (p + 8) as f64 * padded::<T>(k) as f64,
@@ -79,7 +80,7 @@ pub fn apply<T: Real>(cx: &Context, a: &Loader<T>, map: &Affine, mut out: ArrayV
                     out.fill(T::zero());
                 }
                 for columns in chunks(0..p, width) {
-                    let work = rows.len() * columns.len() * k;
+                    let work = rows.len() * columns.len() * (k - early * panel_width);
                     let ahead = &mut match columns.end < p {
                         true => a.ahead(rows.clone(), columns.end..columns.end + width, work),
                         false => a.ahead(rows.end..rows.end + height, 0..width, work),
@@ -89,8 +90,12 @@ pub fn apply<T: Real>(cx: &Context, a: &Loader<T>, map: &Affine, mut out: ArrayV
                         false => a.load(rows.clone(), columns.clone(), tile)?,
                     };
                     let update = if columns.start == 0 { Update::Replace } else { Update::Add };
-                    for (panel, out) in panels.iter().zip(out.axis_chunks_iter_mut(Axis(1), panel_width)) {
-                        let weights = panel.block(columns.clone(), 0..out.ncols());
+                    for (i, out) in out.axis_chunks_iter_mut(Axis(1), panel_width).enumerate() {
+                        let weights = panels[i].block(columns.clone(), 0..out.ncols());
+                        let ahead = match i < early {
+                            true => &mut panels[i + 1].prefetch(columns.clone(), block.len() * panel_width),
+                            false => &mut *ahead,
+                        };
                         gemm(cx.simd, out, update, block, weights, ahead);
                     }
                 }

@@ -121,10 +121,11 @@ impl<T: Real> Tile<T> {
         self.stride
     }
 
-    /// A prefetch of its first rows over the next `products` multiplications.
-    pub fn prefetch(&self, rows: usize, products: usize) -> Prefetch {
+    /// A prefetch of these rows over the next `products` multiplications.
+    pub fn prefetch(&self, rows: Range<usize>, products: usize) -> Prefetch {
         let strides = [self.stride * size_of::<T>(), size_of::<T>()].map(|bytes| bytes as isize);
-        Prefetch::of(self.cells[self.start..].as_ptr().cast(), [rows, self.stride], strides, products)
+        let first = self.cells[self.start + rows.start * self.stride..].as_ptr();
+        Prefetch::of(first.cast(), [rows.len(), self.stride], strides, products)
     }
 
     /// All rows with their padding.

@@ -168,7 +168,7 @@ impl<L: Real, T: Real> Panel<'_, L, T> {
         while let Some((rows, operands)) = tiles.next() {
             // The kernel waits longest for its left operand, of which it reads a few values from each line.
             let ahead = &mut tiles.peek().map_or_else(Prefetch::none, |(_, next)| {
-                next[left].tile.prefetch(height / multiplier.packing(), height * block.cells.len() / 2)
+                next[left].tile.prefetch(0..height / multiplier.packing(), height * block.cells.len() / 2)
             });
             if reach.needs_room(operands[left].reach.max(operands[right].reach)) {
                 multiplier.drain(cx.simd, products, block.cells.view_mut(), left == right);
