@@ -101,10 +101,20 @@ def test_left_vectors_of_wide_data_are_the_images_of_the_axes(last, dtype, toler
     assert_allclose(s, np.linalg.svd(X.astype(np.float64), compute_uv=False)[:k], rtol=1e-4, atol=tolerance)
 
 
-def test_an_empty_row_of_wide_data_has_scores_of_zero():
+@pytest.mark.parametrize("size", [0, 1e-12, 1e-2])
+def test_a_small_row_of_wide_data_keeps_its_digits(size):
     X = gaussian(0, 20, 300)
-    X[7] = 0
-    assert not sp.TruncatedSVD(None).fit_transform(X)[7].any()
+    X[7] *= size
+    U, s, Vt = sp.svd(X, 5)
+    for scores in (U * s, sp.TruncatedSVD(5).fit_transform(X)):
+        assert_allclose(scores[7], Vt @ X[7], rtol=1e-10)
+
+
+def test_replicates_with_other_responses_cost_ridge_no_digits():
+    X = planted(40, 600, np.geomspace(1, 1e-7, 39))
+    w = np.linalg.lstsq(X, X @ gaussian(1, 600, 1)[:, 0], rcond=1e-12)[0]
+    y = np.r_[X[0] @ w - 10, X[1:] @ w, X[0] @ w + 10]
+    assert_close(sp.ridge(np.vstack([X, X[:1]]), y, 0), w, 1e-7)
 
 
 def test_a_spectrum_that_fades_into_rounding_goes_to_qr():

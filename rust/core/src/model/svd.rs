@@ -29,6 +29,18 @@ pub fn svd(
     options: &Options,
     column_epsilons: Option<Array1<f64>>,
 ) -> Result<Svd> {
+    triplets(cx, op, k, options, column_epsilons, true)
+}
+
+/// [`svd`]. With `takes_scores`, U may come from the eigenvectors of wide data, and not from the product `X V`.
+fn triplets(
+    cx: &Context,
+    op: &impl Operator,
+    k: Option<usize>,
+    options: &Options,
+    column_epsilons: Option<Array1<f64>>,
+    takes_scores: bool,
+) -> Result<Svd> {
     /// `Uᵀ X V` may be this many roundings of `X v` off the diagonal.
     const SLACK: f64 = 16.0;
     let shape = whole_shape(op);
@@ -39,13 +51,12 @@ pub fn svd(
     let rank = k.map_or(Rank::All, Rank::Count);
     rank.check(shape, false)?;
     let precision = op.facts().element.precision();
-    let goal =
-        Goal { centre: false, standardize: false, want: rank.want(shape, precision), takes_scores: true };
+    let goal = Goal { centre: false, standardize: false, want: rank.want(shape, precision), takes_scores };
     let weighting = Weighting { column_epsilons, ..Default::default() };
     weighting.counted_shape(shape)?;
     let Decomposition { survey, spectrum, is_graded, .. } = decompose(cx, op, goal, &weighting, options)?;
     let (rank, mut singular, mut axes) = (spectrum.rank(), spectrum.singular, spectrum.axes.into_double(cx)?);
-    let (mut u, r) = match spectrum.scores {
+    let (mut u, r) = match spectrum.scores.filter(rows_are_alike) {
         Some(scores) => left_vectors(cx, scores, &singular, precision)?,
         None => other_side(cx, op, &survey.reading, axes.t(), &singular, 0)?,
     };
@@ -76,6 +87,16 @@ pub fn svd(
     Ok(Svd { u, s: singular * survey.unit, vt: whole_columns(op.facts().support, axes, 0.0)? })
 }
 
+/// Whether all rows are of about one size. Eigenvectors err alike in all their entries, so only a product keeps the
+/// digits of a tiny row, and the zeros of an empty one.
+fn rows_are_alike(scores: &Array2<f64>) -> bool {
+    /// Of the largest row's sum of squares. Such a row loses three digits.
+    const LEAST_SHARE: f64 = 1e-6;
+    let squares = scores.pow2().sum_axis(Axis(1));
+    let largest = squares.fold(0.0, |largest, &square| square.max(largest));
+    squares.iter().all(|&square| square > LEAST_SHARE * largest)
+}
+
 /// The coefficients that minimise `‖X w - y‖² + α ‖w‖²`, one column for each α. α = 0 gives the
 /// least-squares solution of least norm.
 pub fn ridge(
@@ -97,7 +118,8 @@ pub fn ridge(
     for alpha in alphas {
         require!((0.0..f64::INFINITY).contains(alpha), "alphas must be finite and at least 0, not {alpha}");
     }
-    let Svd { u, s, vt } = svd(cx, op, None, &Options::default(), column_epsilons)?;
+    // The product gives copies of a row the same row of U, so the differences of their y cancel.
+    let Svd { u, s, vt } = triplets(cx, op, None, &Options::default(), column_epsilons, false)?;
     let along = cross_product(cx, u.view(), y.insert_axis(Axis(1)))?;
     let filter =
         |(i, j): (usize, usize)| if s[i] > 0.0 { along[[i, 0]] / (s[i] + alphas[j] / s[i]) } else { 0.0 };
