@@ -26,8 +26,8 @@ class Machine:
 
 def measure_machine():
     square, long = np.ones((2_000, 2_000)), np.ones((100_000, 500))
-    flop_rate = 2 * len(square) ** 3 / best_time(lambda: square @ square.copy(), 4, at_least=2)
-    return Machine(flop_rate, long.nbytes / best_time(lambda: long @ long[0], 2, at_least=2))
+    flop_rate = 2 * len(square) ** 3 / best_time(lambda: square @ square.copy(), 0.7, at_least=2)
+    return Machine(flop_rate, long.nbytes / best_time(lambda: long @ long[0], 0.3, at_least=2))
 
 
 @cache
@@ -50,9 +50,9 @@ def floor_seconds(workload, X, k):
     def passes(count, operations, size):
         return max(count * read, operations * size / 8 / peak.flop_rate)
 
-    # 16-bit products can give a few components, and often all those of narrower data than float64.
+    # 16-bit products can give a few components, and all those of bytes.
     is_partial = 4 * k <= order
-    gram = passes(1, cells**2 / max(n, p), 2 if is_partial or size == 4 else size)
+    gram = passes(1, cells**2 / max(n, p), 2 if is_partial or X.dtype.itemsize == 1 else size)
     eigenpairs = 2 * order**2 * k + (0 if is_partial else 4 / 3 * order**3)
     krylov = passes(KRYLOV_PASSES, 4 * cells * KRYLOV_VECTORS_PER_COMPONENT * k, size)
     solution = min(gram + eigenpairs / peak.flop_rate, krylov)

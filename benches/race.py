@@ -11,7 +11,6 @@ from dataclasses import replace
 
 import scipy.sparse
 from accuracy import axis_error, decomposed, reference_spectrum
-from floor import floor_seconds
 from matrices import Unavailable
 from peers import MODULES, PEERS, SERAPLOT, Problem
 from race_picture import publish
@@ -118,17 +117,15 @@ def print_summary(outcomes, avx2):
     column, ratios = MODES.index(mode(avx2)), {}
     print_header(
         *("Workload", "seraplot, ms", "Fastest peer", "Its ms", "Ratio", "Target"),
-        *("Floor, ms", "Error", "Its error", "Extra MB", "Its extra MB"),
+        *("Error", "Its error", "Extra MB", "Its extra MB"),
     )
     for workload, results in outcomes.items():
         name = fastest_peer(results)
         ours, theirs = results.get(SERAPLOT.name, Result()), results.get(name, Result())
         ratio = theirs.seconds / ours.seconds if ours.seconds and theirs.seconds else None
         target = workload.targets[column]
-        floor = None
         if ratio:
             ratios[workload.name] = ratio
-            floor = floor_seconds(workload, workload.load(), len(ours.axes))
         print_row(
             workload.name,
             ours.note or milliseconds(ours.seconds),
@@ -136,7 +133,6 @@ def print_summary(outcomes, avx2):
             milliseconds(theirs.seconds),
             f"{ratio:.1f}x" if ratio else "",
             against(ratio, target) if ratio else f"{target:g}x",
-            milliseconds(floor),
             scientific(ours.error),
             scientific(theirs.error),
             megabytes(ours.extra_bytes),
