@@ -125,6 +125,15 @@ def test_a_spectrum_that_fades_into_rounding_goes_to_qr():
     assert_allclose(model.singular_values_[:99], s, rtol=1e-7, atol=1e-13)
 
 
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+@pytest.mark.parametrize("first", [0, 511, 512, 2_998])
+def test_the_first_of_two_tied_entries_sets_the_sign_of_a_long_axis(first, layout):
+    Vt = gaussian(0, 2, 3_000)
+    Vt[:, first], Vt[:, -1] = [-9, 9], [9 + 1e-8, -9 - 1e-8]
+    assert sp.svd_flip(np.eye(2), layout(Vt))[1][:, first].tolist() == [9, 9]
+    assert sp.svd(Vt[:1])[2][0, first] > 0
+
+
 def long_rows(kind):
     X = gaussian(0, 48, 3_000)
     if kind == "loud column":

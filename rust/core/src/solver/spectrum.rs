@@ -135,16 +135,35 @@ pub fn flip_signs<T: Real>(mut leading: ArrayViewMut2<T>, following: Option<Arra
 pub(crate) fn sign<T: Real>(row: ArrayView1<T>, tie: f64) -> T {
     let [low, high] = range(row);
     let threshold = high.max(-low) * T::of(1.0 - tie);
-    // The order only matters if entries of both signs are tied.
-    let first = || row.iter().copied().find(|x| x.abs() >= threshold).unwrap_or(high);
+    // The order only matters if entries of both signs are tied, as the crests of a wave are.
     let leader = if -low < threshold {
         high
     } else if high < threshold {
         low
     } else {
-        first()
+        first_reaching(row, threshold).unwrap_or(high)
     };
     if leader < T::zero() { -T::one() } else { T::one() }
+}
+
+/// The first entry of at least this magnitude.
+#[inline(always)]
+fn first_reaching<T: Real>(row: ArrayView1<T>, threshold: T) -> Option<T> {
+    /// Entries that are ruled out at a time, by a loop that vectorises.
+    const RUN: usize = 512;
+    for run in row.axis_chunks_iter(Axis(0), RUN) {
+        let reaches = |x: &T| x.abs() >= threshold;
+        let mut count = 0u32;
+        for x in run.as_slice().unwrap_or_default() {
+            count += u32::from(reaches(x));
+        }
+        if (count > 0 || !run.is_standard_layout())
+            && let Some(&found) = run.iter().find(|x| reaches(x))
+        {
+            return Some(found);
+        }
+    }
+    None
 }
 
 /// The least and the greatest of zero and the entries.
