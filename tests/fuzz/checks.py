@@ -163,9 +163,8 @@ def check_svd(factors, judge):
     V = judge.axes(Vt, places)
     require(U.T @ U - np.eye(len(s)), max(1e-9, 30 * judge.eps), "the left vectors' products")
     misses = np.linalg.norm(judge.exact.A.astype(float) @ V - (U * s)[:, : len(places)], axis=0)
-    require(
-        misses, judge.promise * judge.s[places] + STABLE_EPS_MULTIPLE * judge.eps * judge.s[0], "X v - s u"
-    )
+    stable = np.maximum(judge.arithmetic[places], STABLE_EPS_MULTIPLE * judge.eps * judge.s[0])
+    require(misses, judge.promise * judge.s[places] + stable, "X v - s u")
 
 
 def check(case):

@@ -46,16 +46,13 @@ pub fn normal<T: Real>(
     let v = rank_one.as_ref().map(|_| vector(1).cloned().unwrap_or_else(|| Array1::ones(p)));
     let vq = v.as_ref().map(|v| cross_product(cx, v.view().insert_axis(Axis(1)), q)).transpose()?;
     let follows_rows = can_follow_rows(b.row_major, p * size_of::<T>()) && padded::<T>(width) != width;
+    let row_step = if follows_rows { dots::ROW_STEP } else { 1 };
     let pass = Pass {
         cx,
         b,
         q: pack(cx, if follows_rows { q.t() } else { q.view() })?,
         width,
-        height: b.tile_height().max(LEAST_HEIGHT).next_multiple_of(if follows_rows {
-            dots::ROW_STEP
-        } else {
-            1
-        }),
+        height: b.tile_height().max(LEAST_HEIGHT).next_multiple_of(row_step),
         follows_rows,
         factors: factors.map(ArrayView1::reborrow),
         u: vector(0).map(|u| u.mapv(T::of).to_vec()),

@@ -151,19 +151,9 @@ pub(crate) fn sign<T: Real>(row: ArrayView1<T>, tie: f64) -> T {
 fn first_reaching<T: Real>(row: ArrayView1<T>, threshold: T) -> Option<T> {
     /// Entries that are ruled out at a time, by a loop that vectorises.
     const RUN: usize = 512;
-    for run in row.axis_chunks_iter(Axis(0), RUN) {
-        let reaches = |x: &T| x.abs() >= threshold;
-        let mut count = 0u32;
-        for x in run.as_slice().unwrap_or_default() {
-            count += u32::from(reaches(x));
-        }
-        if (count > 0 || !run.is_standard_layout())
-            && let Some(&found) = run.iter().find(|x| reaches(x))
-        {
-            return Some(found);
-        }
-    }
-    None
+    let reaches = |x: &T| x.abs() >= threshold;
+    let holds_one = |run: &ArrayView1<T>| run.fold(0u32, |count, x| count + u32::from(reaches(x))) > 0;
+    row.axis_chunks_iter(Axis(0), RUN).find(holds_one)?.iter().copied().find(reaches)
 }
 
 /// The least and the greatest of zero and the entries.
