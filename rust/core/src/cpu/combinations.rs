@@ -10,7 +10,7 @@ use crate::kernel::gemm::{Update, gemm};
 use crate::kernel::prefetch::Prefetch;
 use crate::kernel::simd::Real;
 use crate::kernel::tile::{LINE, Tile};
-use crate::linalg::pack;
+use crate::linalg::{pack, reach};
 
 /// Cache lines across a tile: whole register blocks, and long enough runs of memory.
 const LINES: usize = 24;
@@ -29,7 +29,7 @@ pub fn combinations<T: Real, U: Real>(
     let [n, p] = a.shape;
     let mut out = cx.zeros(q.ncols(), p)?;
     // Null directions come last, with weights of zero.
-    let k = q.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0)).map_or(0, |last| last + 1);
+    let k = reach(q);
     let coarse = coarse.min(k);
     // Many sums would not stay in cache beside a wide tile, and they repay a deeper one.
     let lines = if k <= FEW_SUMS { LINES } else { LINES / 4 };

@@ -32,11 +32,14 @@ fn is_by_columns(block: &ArrayView2<f64>) -> bool {
     block.t().is_standard_layout()
 }
 
-/// For each band of rows, the number of columns up to the last that is not zero.
+/// The number of columns up to the last that is not zero.
+pub fn reach(weights: ArrayView2<f64>) -> usize {
+    weights.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0)).map_or(0, |last| last + 1)
+}
+
+/// The [`reach`] of each band of rows.
 fn reaches(weights: ArrayView2<f64>, band: usize) -> Vec<usize> {
-    let used =
-        |band: ArrayView2<f64>| band.columns().into_iter().rposition(|by| by.iter().any(|&by| by != 0.0));
-    weights.axis_chunks_iter(Axis(0), band).map(|band| used(band).map_or(0, |last| last + 1)).collect()
+    weights.axis_chunks_iter(Axis(0), band).map(reach).collect()
 }
 
 /// [`combine`] with the result and the weights transposed, so that vectors run along the columns.

@@ -26,7 +26,7 @@ pub use eigh::{Eigen, Keep};
 pub use floats::Floats;
 pub(crate) use lapack::MAX_CALLERS;
 pub use lapack::load_lapack;
-pub(crate) use matmul::{add_product, cross_product, matmul};
+pub(crate) use matmul::{add_product, cross_product, matmul, reach};
 pub(crate) use orthonormal::{orthonormalize, project_out};
 pub(crate) use qr::Triangle;
 pub use qr::stack_factors;

@@ -55,9 +55,11 @@ pub fn finish<B: Backend>(problem: &Problem<B>, solution: Solution) -> Result<Fi
         };
         if spans_scores(problem, values.len(), within(bounds::tolerable_residual(survey.precision))) {
             // `Aᵀ U = V R`, so `U Uᵀ A V = U Rᵀ`. The direction that centring takes out has no column in R.
-            let product = matmul(cx, vectors.view(), factor.t())?;
-            let means = product.sum_axis(Axis(0)) / n as f64;
-            scores = Some(if survey.goal.centre { product - means } else { product });
+            let mut product = matmul(cx, vectors.view(), factor.t())?;
+            if survey.goal.centre {
+                product -= &(product.sum_axis(Axis(0)) / n as f64);
+            }
+            scores = Some(product);
         }
         axes
     } else {

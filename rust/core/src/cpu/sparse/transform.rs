@@ -141,10 +141,9 @@ impl Sparse<'_> {
                         add_feature::<T>(cx.simd, sums, value, (weights.weights.t(), j.at()), spare);
                     }
                 });
-                weights
-                    .gain
-                    .iter()
-                    .for_each(|gain| sums.iter_mut().zip(*gain).for_each(|(sum, gain)| *sum *= gain));
+                if let Some(gain) = weights.gain {
+                    sums.iter_mut().zip(gain).for_each(|(sum, gain)| *sum *= gain);
+                }
                 let out = out.into_slice().expect("the output is row-major");
                 for ((out, sum), bias) in
                     out.iter_mut().zip(&*sums).zip(bias.as_slice().expect("it is contiguous"))
